@@ -1,0 +1,3 @@
+from mgscale.cli.main import main
+
+main()

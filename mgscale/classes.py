@@ -1,0 +1,19 @@
+"""The five tile classes, and tile labels as sets of them.
+
+A label is a bit mask of the classes that a tile may have. One bit is a five-class label, several
+bits are a lesion whose class is not known, and no bit is an unlabelled tile.
+"""
+
+CLASSES = ("normal", "mass_malignant", "mass_benign", "calc_malignant", "calc_benign")
+MALIGNANT_CLASSES = [1, 3]
+
+UNLABELLED = 0
+NORMAL = 0b00001
+ANY_LESION = 0b11110
+
+
+def lesion_label(kind: str, pathology: str) -> int:
+    """The label of a lesion's tiles; `pathology` is empty where unknown."""
+    if kind == "other" or not pathology:
+        return ANY_LESION
+    return 1 << CLASSES.index(f"{kind[:4]}_{pathology}")

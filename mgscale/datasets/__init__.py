@@ -1,0 +1,1 @@
+"""Data sets as one catalog of images and lesions, their pixels, and patient splits."""

@@ -1,0 +1,180 @@
+"""The manifest: one row per lesion, or one for an image without any."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mgscale.datasets import pixels
+from mgscale.datasets.catalog import SPACING_RANGE_MM, Image, Lesion
+from mgscale.datasets.headers import with_header
+from mgscale.datasets.table import Row, read_table
+from mgscale.errors import ImageError, InputError
+from mgscale.files import write_csv
+
+_IMAGE_COLUMNS = ("patient", "study", "side", "view", "spacing_x", "spacing_y", "split")
+_BOX_COLUMNS = ("x", "y", "width", "height")
+COLUMNS = ("image", *_IMAGE_COLUMNS, "lesion", "pathology", *_BOX_COLUMNS, "mask")
+
+_SIDES = {"l": "L", "left": "L", "r": "R", "right": "R"}
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_KINDS = {
+    "mass": "mass",
+    **dict.fromkeys(["calcification", "calcifications", "calc"], "calcification"),
+    "other": "other",
+    **dict.fromkeys(["none", "normal"], "none"),
+}
+_PATHOLOGIES = {
+    "benign": "benign",
+    "benign_without_callback": "benign",
+    "malignant": "malignant",
+    "unknown": "",
+}
+
+
+def read_manifest(path: Path) -> list[Image]:
+    """The manifest's images, completed from their headers and masks."""
+    rows_by_file: dict[str, list[Row]] = {}
+    for row in read_table(path, COLUMNS, required="image"):
+        if not row.text("image"):
+            raise row.error("image", "it is empty.")
+        rows_by_file.setdefault(_resolve(row, "image"), []).append(row)
+    if not rows_by_file:
+        raise InputError(f"{path} has no rows under its header.")
+    # Every cell is checked before any file is opened.
+    stated = [_stated_image(file, rows) for file, rows in rows_by_file.items()]
+    with ThreadPoolExecutor() as pool:
+        try:
+            return list(pool.map(_complete, stated, rows_by_file.values()))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def write_manifest(images: Sequence[Image], path: Path) -> None:
+    folder = path.parent.resolve()
+
+    def rows() -> Iterator[list[Any]]:
+        for image in images:
+            start = [os.path.relpath(image.path, folder), *(getattr(image, c) or "" for c in _IMAGE_COLUMNS)]
+            for lesion in image.lesions or [Lesion("none" if image.annotated else "")]:
+                place: list[Any] = [""] * 5
+                if lesion.mask:
+                    place[4] = os.path.relpath(lesion.mask, folder)
+                elif lesion.box:
+                    x0, y0, x1, y1 = lesion.box
+                    place[:4] = (round(value, 6) for value in (x0, y0, x1 - x0, y1 - y0))
+                yield [*start, lesion.kind, lesion.pathology, *place]
+
+    write_csv(path, COLUMNS, rows())
+
+
+def _resolve(row: Row, column: str) -> str:
+    if "\0" in row.text(column):
+        raise row.error(column, "a file name cannot hold a NUL character.")
+    return os.path.realpath(row.file.parent / row.text(column).replace("\\", "/"))
+
+
+def _stated_image(file: str, rows: list[Row]) -> Image:
+    fields: dict[str, Any] = {}
+    for row in rows:
+        for column, value in _image_fields(row).items():
+            if value and fields.setdefault(column, value) != value:
+                raise row.error(
+                    column, f"{value!r}, but an earlier row of this image has {fields[column]!r}."
+                )
+    kinds = [row.choice("lesion", _KINDS) for row in rows]
+    for row, kind in zip(rows, kinds, strict=True):
+        if kind != kinds[0] and {kind, kinds[0]} & {"", "none"}:
+            first = f"row {rows[0].number} has {kinds[0]!r} for the same image"
+            raise row.error("lesion", f"{kind!r}, but {first}. Remove one of them.")
+    lesions = tuple(filter(None, map(_stated_lesion, rows, kinds)))
+    return Image(
+        rows[0].text("image"), file, annotated=bool(kinds[0]), lesions=lesions, row=rows[0].number, **fields
+    )
+
+
+def _image_fields(row: Row) -> dict[str, Any]:
+    spacing = {column: row.number_in(column) for column in ("spacing_x", "spacing_y")}
+    low, high = SPACING_RANGE_MM
+    for column, value in spacing.items():
+        if value is None and any(spacing.values()):
+            raise row.error(column, "it is empty. Give both spacings or neither.")
+        if value is not None and not low <= value <= high:
+            raise row.error(column, f"{value:g} is not between {low:g} and {high:g} mm a pixel.")
+    return {
+        "patient": row.text("patient"),
+        "study": row.text("study"),
+        "side": row.choice("side", _SIDES),
+        "view": row.text("view").upper(),
+        "split": row.choice("split", _SPLITS),
+        **spacing,
+    }
+
+
+def _stated_lesion(row: Row, kind: str) -> Lesion | None:
+    pathology = row.choice("pathology", _PATHOLOGIES)
+    box = {column: value for column in _BOX_COLUMNS if (value := row.number_in(column)) is not None}
+    if kind in ("", "none"):
+        if pathology or any(box.values()) or row.text("mask"):
+            raise row.error("lesion", "a row with a pathology or a place needs mass, calcification or other.")
+        return None
+    if row.text("mask"):
+        if box:
+            raise row.error("mask", "give a box or a mask, not both.")
+        return Lesion(kind, pathology, mask=_resolve(row, "mask"))
+    if not box:
+        return Lesion(kind, pathology)
+    for column in _BOX_COLUMNS:
+        if column not in box:
+            raise row.error(column, "it is empty, and a box needs x, y, width and height.")
+        if column in ("width", "height") and box[column] <= 0:
+            raise row.error(column, f"{box[column]:g} is not above zero.")
+    x, y, width, height = box.values()
+    if x + width <= 1 and y + height <= 1 and width < 1:
+        raise row.error("width", "the box is smaller than a pixel. Give pixels, not shares of the image.")
+    return Lesion(kind, pathology, (x, y, x + width, y + height))
+
+
+def _complete(stated: Image, rows: list[Row]) -> Image:
+    image = with_header(stated)
+    if image.problem or not image.lesions:
+        return image
+    lesions = [_placed(lesion, image, row) for lesion, row in zip(image.lesions, rows, strict=True)]
+    # A repeated row is one lesion: counted twice, it would be a certain miss.
+    distinct = [lesion for i, lesion in enumerate(lesions) if not lesion.box or lesion not in lesions[:i]]
+    return replace(image, lesions=tuple(distinct))
+
+
+def _placed(lesion: Lesion, image: Image, row: Row) -> Lesion:
+    size = f"{image.width} x {image.height}"
+    if lesion.mask:
+        try:
+            header = pixels.read_header(lesion.mask)
+            if (header["width"], header["height"]) != (image.width, image.height):
+                raise ImageError(f"it is {header['width']} x {header['height']}, and its image is {size}")
+            mask = _foreground(pixels.read_bytes(lesion.mask))
+        except ImageError as error:
+            raise row.error("mask", f"cannot use {row.text('mask')}: {error}.") from None
+        x, y, width, height = cv2.boundingRect(mask)
+        outline = cv2.imencode(".png", mask[y : y + height, x : x + width])[1].tobytes()
+        return replace(lesion, box=(x, y, x + width, y + height), outline=outline)
+    if lesion.box is None:
+        return lesion
+    x0, y0, x1, y1 = np.clip(lesion.box, 0, [image.width, image.height] * 2).tolist()
+    if x0 == x1 or y0 == y1:
+        raise row.error("x" if x0 == x1 else "y", f"the box lies outside its image, which is {size}.")
+    return replace(lesion, box=(x0, y0, x1, y1))
+
+
+def _foreground(data: bytes) -> np.ndarray:
+    # Half the range, not zero, since a JPEG mask has noise in its background.
+    return (pixels.decode(data, as_mask=True) >= 32768).view(np.uint8)

@@ -1,0 +1,1 @@
+"""Findings from tile scores, and metrics: arrays in, numbers out."""

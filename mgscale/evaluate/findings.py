@@ -1,0 +1,115 @@
+"""From an image's tile probabilities to its findings and its probability of malignancy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mgscale.classes import CLASSES, MALIGNANT_CLASSES
+from mgscale.datasets.catalog import Image
+from mgscale.geometry import Box, Frame, Grid, centres, from_offsets
+
+MOST_FINDINGS = 20
+# Distances in tiles, each as (least, share of the lesion's predicted size).
+_VOTING_REACH = 0.75, 0.5
+_SUPPRESSION_REACH = 1.5, 0.6
+_LARGEST_OFFSET = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    box: Box  # source pixels
+    kind: str  # a class, or `lesion` from a model that was taught none
+    score: float
+    p_malignant: float | None
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """One image's tiles and what is known of them."""
+
+    image: Image
+    frame: Frame
+    cells: np.ndarray  # [tiles, 2]
+    label: np.ndarray  # [tiles], see `mgscale.classes`
+    touched: np.ndarray  # bool [tiles]: a lesion overlaps the tile, however little
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model's reading of one image."""
+
+    tiles: Tiles
+    boxes: np.ndarray  # [tiles, 4] in source pixels
+    probabilities: np.ndarray  # [tiles, 5]
+    findings: list[Finding]  # best first
+    p_malignant: float | None
+
+    @property
+    def image(self) -> Image:
+        return self.tiles.image
+
+    @property
+    def lesion_score(self) -> np.ndarray:
+        return lesion_score(self.probabilities)
+
+
+def lesion_score(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities[:, 1:].sum(axis=1).clip(max=1)
+
+
+def score_image(
+    tiles: Tiles, grid: Grid, probabilities: np.ndarray, offsets: np.ndarray, classes: Sequence[str]
+) -> Scored:
+    """`offsets` [tiles, 4] say where each tile puts its lesion. `classes` are those the model was taught."""
+    working = grid.boxes(tiles.cells)
+    proposed = from_offsets(offsets.clip(-_LARGEST_OFFSET, _LARGEST_OFFSET), working)
+    score = lesion_score(probabilities)
+    by_class = probabilities[:, 1:].astype(np.float64) + 1e-300
+    by_class /= by_class.sum(axis=1, keepdims=True)
+    malignant = np.subtract(MALIGNANT_CLASSES, 1)
+    classifies = len(classes) > 1
+
+    def in_source(boxes: np.ndarray) -> np.ndarray:
+        return tiles.frame.clip(tiles.frame.to_source(boxes))
+
+    findings = []
+    for best, votes in _peaks(score, proposed / grid.tile_px):
+        shares = votes @ by_class
+        x0, y0, x1, y1 = in_source(votes @ proposed)[0].tolist()
+        if x1 > x0 and y1 > y0:
+            kind = CLASSES[1 + shares.argmax()] if classifies else "lesion"
+            p_malignant = min(float(shares[malignant].sum()), 1.0) if classifies else None
+            findings.append(Finding((x0, y0, x1, y1), kind, float(score[best]), p_malignant))
+
+    # The chance that there is a lesion, times the chance that the most suspect tiles are malignant.
+    odds = (score + 1e-12) / (probabilities[:, 0] + 1e-6)
+    p_image = min(float(score.max() * np.average(by_class[:, malignant].sum(axis=1), weights=odds)), 1.0)
+    return Scored(tiles, in_source(working), probabilities, findings, p_image if classifies else None)
+
+
+def by_breast(results: Sequence[Scored]) -> dict[tuple[str, ...], float | None]:
+    """Each breast's probability of malignancy: the mean over its views."""
+    views: dict[tuple[str, ...], list[float]] = {}
+    for result in results:
+        views.setdefault(result.image.breast, []).extend(
+            [] if result.p_malignant is None else [result.p_malignant]
+        )
+    return {breast: float(np.mean(values)) if values else None for breast, values in views.items()}
+
+
+def _peaks(score: np.ndarray, boxes: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each peak's tile, and the weight with which every tile votes on its box. `boxes` are in tiles."""
+    centre, size = centres(boxes), (boxes[:, 2:] - boxes[:, :2]).mean(axis=1)
+    free = np.ones(len(score), bool)
+    peaks: list[tuple[int, np.ndarray]] = []
+    while free.any() and len(peaks) < MOST_FINDINGS:
+        best = int(np.where(free, score, -1).argmax())
+        distance = np.hypot(*(centre - centre[best]).T)
+        voting, suppression = (
+            max(least, share * size[best]) for least, share in (_VOTING_REACH, _SUPPRESSION_REACH)
+        )
+        votes = (free & (distance <= voting)) * (score.astype(np.float64) ** 2 + 1e-300)
+        peaks.append((best, votes / votes.sum()))
+        free &= distance > suppression
+    return peaks

@@ -1,0 +1,1 @@
+"""The sharded store of tile features and edges, and the kernels that build the edges."""

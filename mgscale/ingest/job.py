@@ -1,0 +1,119 @@
+"""Filling a store from a catalog, and telling whether a store already holds one."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import safetensors.numpy
+
+from mgscale import cluster, progress
+from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, usable
+from mgscale.errors import InputError
+from mgscale.files import checksum, checksum_path, file_stamp
+from mgscale.graphstore.store import Contents, Entry, Store, commit, put, put_catalog
+from mgscale.ingest.pipeline import ENCODERS_PER_CPU_NODE, stream
+from mgscale.ingest.prepare import choose_grid
+from mgscale.ingest.shards import RECEIPTS, ShardWriter, decode_shard, find_receipt, plan_shards
+from mgscale.models.weights import Weights, fetch_weights
+from mgscale.settings import Settings, differences
+
+_TYPICAL_TILES = 200
+
+
+def fill_store(
+    images: Sequence[Image], root: Path, settings: Settings, weights: Weights, workers: int | None
+) -> Store:
+    """Needs Ray. Shards that an interrupted call finished are kept."""
+    good = usable(images)
+    grid = choose_grid(good, settings.ingest)
+    encoder = safetensors.numpy.save(weights)
+    plans = plan_shards(good, [grid, settings.ingest.mode, checksum(encoder)])
+    (root / RECEIPTS).mkdir(parents=True, exist_ok=True)
+    receipts = {plan.key: receipt for plan in plans if (receipt := find_receipt(root, plan))}
+    remaining = [plan for plan in plans if plan.key not in receipts]
+
+    allocation = cluster.allocate(workers, ENCODERS_PER_CPU_NODE)
+    tiles_each = _TYPICAL_TILES * len(good) // allocation.workers
+    make_writer = partial(ShardWriter, root, grid, weights, settings.ingest.mode, tiles_each)
+    skipped = {image.path: image for image in images if image.problem}
+    with progress.bar("Ingest", len(good)) as advance:
+        advance(sum(len(receipt.entries) for receipt in receipts.values()))
+        for receipt in stream(remaining, partial(decode_shard, root, grid), make_writer, allocation):
+            receipts[receipt.key] = receipt
+            advance(len(receipt.entries) + len(receipt.skipped))
+            for name in receipt.in_background:
+                progress.say(
+                    f"{name}: a lesion lies wholly in background, so the image gives no normal tiles"
+                )
+            if receipt.skipped:
+                announce_skipped(receipt.skipped)
+                skipped |= {image.path: image for image in receipt.skipped}
+                refuse_many_failures([skipped.get(image.path, image) for image in images])
+
+    filled = [receipts[plan.key] for plan in plans if receipts[plan.key].shard]
+    entries = [
+        replace(entry, shard=index) for index, receipt in enumerate(filled) for entry in receipt.entries
+    ]
+    entries += [Entry(skipped[path], _file_checksum(path), file_stamp(path)) for path in sorted(skipped)]
+    contents = Contents(
+        preset=settings.preset,
+        settings=settings.ingest,
+        grid=grid,
+        width=filled[0].width,
+        catalog=put_catalog(root, entries),
+        encoder=put(root, "encoder", ".safetensors", lambda path: path.write_bytes(encoder)),
+        shards=tuple(receipt.shard for receipt in filled if receipt.shard),
+    )
+    store = commit(root, contents)
+    shutil.rmtree(root / RECEIPTS)
+    return store
+
+
+def refuse_other_settings(store: Store, settings: Settings) -> None:
+    changes = differences(store.contents.settings, settings.ingest, "ingest.")
+    weights = settings.ingest.weights
+    if not changes and Path(weights).is_file():
+        if checksum(safetensors.numpy.save(fetch_weights(weights))) != store.contents.encoder.checksum:
+            changes = [f"the weights in {weights} have changed"]
+    if changes:
+        raise InputError(
+            f"{store.root} was made with other settings: {'; '.join(changes)}. Name a new folder."
+        )
+
+
+def refuse_other_data(store: Store, images: Sequence[Image]) -> None:
+    """Data are the same if file contents and their rows are, wherever the files now lie."""
+    known = {(entry.image.path, entry.stamp): entry.checksum for entry in store.entries}
+
+    def current(image: Image) -> str:
+        return known.get((image.path, file_stamp(image.path))) or _file_checksum(image.path)
+
+    def facts(image: Image, file_checksum: str) -> tuple[str, Image]:
+        lesions = tuple(sorted((replace(lesion, mask="") for lesion in image.lesions), key=repr))
+        return file_checksum, replace(
+            image, name="", path="", row=0, problem="", failed=False, lesions=lesions
+        )
+
+    stored = Counter(facts(entry.image, entry.checksum) for entry in store.entries)
+    if len(images) != len(store.entries):
+        difference = f"it has {len(store.entries)} images, and these data have {len(images)}"
+    else:
+        with ThreadPoolExecutor() as pool:
+            given = list(map(facts, images, pool.map(current, images)))
+        extra = Counter(given) - stored
+        if not extra:
+            return
+        name = next(image.name for image, own in zip(images, given, strict=True) if own in extra)
+        difference = f"the pixels, labels or details of {name} differ"
+    raise InputError(f"{store.root} was made from other data: {difference}. Name a new folder.")
+
+
+def _file_checksum(path: str) -> str:
+    with suppress(OSError):
+        return checksum_path(Path(path))
+    return ""

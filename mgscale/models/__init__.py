@@ -1,0 +1,1 @@
+"""The tile encoder, the graph networks and the saved model."""

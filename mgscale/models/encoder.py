@@ -1,0 +1,75 @@
+"""Tile features from a breast image, by one pass over it or tile by tile."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mgscale.models.resnet import GreyResNet, fastest_dtype
+from mgscale.models.weights import Weights
+
+TILE_INPUT_PX = 224
+# Masses show best to ImageNet features when small, so the breast is also seen at these pixels a tile.
+COARSE_TILE_PX = (32, 16)
+_TILE_BATCH = {"cpu": 8, "cuda": 256}
+# An estimate: compiling takes tens of seconds, in which a GPU embeds some hundred thousand tiles.
+_TILES_THAT_REPAY_COMPILING = 1_000_000
+
+
+class Encoder:
+    """`mode` is `breast` or `tile`. `expected_tiles` is the length of this encoder's job."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        mode: str,
+        device: torch.device,
+        expected_tiles: int = 0,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.mode, self.device = mode, device
+        onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+        network = GreyResNet(weights, 4 if mode == "tile" else 3, dtype or fastest_dtype(device), onednn).to(
+            device
+        )
+        # Whole breasts come in too many shapes to compile, and the oneDNN kernels are already fused.
+        self.compiled = mode == "tile" and not onednn and expected_tiles >= _TILES_THAT_REPAY_COMPILING
+        self.network: Callable[[Tensor], list[Tensor]] = torch.compile(network) if self.compiled else network
+
+    @torch.inference_mode()
+    def __call__(self, pixels: np.ndarray, cells: np.ndarray, tile_px: int) -> np.ndarray:
+        """Float16 features [tiles, width] of the `cells` (row, column) of a uint8 image of whole tiles."""
+        rows, columns = pixels.shape[0] // tile_px, pixels.shape[1] // tile_px
+        if self.mode == "tile":
+            tiles = pixels.reshape(rows, tile_px, columns, tile_px)[cells[:, 0], :, cells[:, 1]]
+            return self.embed_tiles(torch.from_numpy(tiles).to(self.device)).half().cpu().numpy()
+        pooled = []
+        for px in (tile_px, *COARSE_TILE_PX):
+            pixels = cv2.resize(pixels, (columns * px, rows * px), interpolation=cv2.INTER_AREA)
+            for stage in self.network(torch.tensor(pixels, device=self.device)[None, None])[1:]:
+                by_tile = stage[0].permute(1, 2, 0).unflatten(1, (columns, -1)).unflatten(0, (rows, -1))
+                pooled.append(by_tile.mean((1, 3), dtype=torch.float32))
+        return torch.cat(pooled, 2).half().cpu().numpy()[cells[:, 0], cells[:, 1]]
+
+    @torch.inference_mode()
+    def embed_tiles(self, tiles: Tensor) -> Tensor:
+        """Eq. 1: the pooled last stage [n, 512] of tiles [n, side, side], each enlarged to 224 px."""
+        size = _TILE_BATCH[self.device.type]
+        features = []
+        for batch in tiles.split(size):
+            grey = batch[:, None].float()
+            if grey.shape[-1] != TILE_INPUT_PX:
+                grey = F.interpolate(
+                    grey, TILE_INPUT_PX, mode="bilinear", antialias=grey.shape[-1] > TILE_INPUT_PX
+                )
+            if self.compiled:
+                grey = F.pad(grey, (0, 0, 0, 0, 0, 0, 0, size - len(batch)))  # one shape, one compilation
+            features.append(self.network(grey)[-1].mean((2, 3), dtype=torch.float32)[: len(batch)])
+        return torch.cat(features)
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,0 +1,78 @@
+"""A trained model on disk: JSON and safetensors, complete for prediction, with no patient data."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import safetensors.numpy
+import safetensors.torch
+
+from mgscale.errors import InputError
+from mgscale.files import checksum_path, staged, write_json
+from mgscale.geometry import Grid
+from mgscale.models.networks import NETWORKS, Network
+from mgscale.models.weights import Weights
+from mgscale.settings import Record, Settings
+
+FORMAT = 1
+_CARD, _NETWORK, _ENCODER = "model.json", "network.safetensors", "encoder.safetensors"
+
+
+class Epoch(Record):
+    loss: float
+    validation_score: float
+    seconds: float
+
+
+class Card(Record):
+    format: Literal[1] = 1
+    version: str
+    settings: Settings
+    grid: Grid
+    width: int
+    classes: tuple[str, ...]  # those with training examples
+    patients: dict[str, int]  # how many in each split
+    history: tuple[Epoch, ...]
+    best_epoch: int  # counted from 1
+
+
+@dataclass(frozen=True)
+class Model:
+    card: Card
+    network: Network
+    encoder_weights: Weights
+
+
+def save_model(model: Model, folder: Path) -> None:
+    with staged(folder) as partial:
+        partial.mkdir()
+        (partial / _NETWORK).write_bytes(safetensors.torch.save(model.network.state_dict()))
+        (partial / _ENCODER).write_bytes(safetensors.numpy.save(model.encoder_weights))
+        checksums = {name: checksum_path(partial / name) for name in (_NETWORK, _ENCODER)}
+        write_json(partial / _CARD, model.card.model_dump(mode="json") | {"checksums": checksums})
+
+
+def find_model(path: Path) -> Path:
+    """`path` is a model's folder, or a run that holds one."""
+    for folder in (path, path / "model"):
+        if (folder / _CARD).is_file():
+            return folder
+    raise InputError(f"{path} is not a model or a finished run: it has no {_CARD}.")
+
+
+def load_model(folder: Path) -> Model:
+    try:
+        fields = json.loads((folder / _CARD).read_bytes())
+        if fields["format"] > FORMAT:
+            raise InputError(
+                f"{folder} has model format {fields['format']}; this mgscale reads up to {FORMAT}. Upgrade it."
+            )
+        if fields.pop("checksums") != {name: checksum_path(folder / name) for name in (_NETWORK, _ENCODER)}:
+            raise ValueError("its weights do not match their checksums")
+        card = Card.model_validate(fields)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"The model in {folder} is damaged: {error}. Copy it again.") from None
+    network = NETWORKS[card.settings.train.network](card.width, card.classes, card.settings.train.dropout)
+    network.load_state_dict(safetensors.torch.load_file(folder / _NETWORK))
+    return Model(card, network.eval(), safetensors.numpy.load_file(folder / _ENCODER))

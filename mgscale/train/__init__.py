@@ -1,0 +1,1 @@
+"""Losses, batches and the training loop, and the Ray Train job that runs them."""
