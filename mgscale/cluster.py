@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from mgscale.errors import InputError
 
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     # Workers wait for Ray Train's next poll at each checkpoint, and it polls every 2 s by default.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
 }
@@ -41,9 +42,8 @@ def session(address: str | None = None) -> Iterator[None]:
 
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.dict(os.environ, _QUIET))
+        stack.enter_context(mock.patch.dict(os.environ, _QUIET | os.environ))
         if not ray.is_initialized():
-            stack.callback(ray.shutdown)
             stack.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)
             options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
@@ -52,7 +52,15 @@ def session(address: str | None = None) -> Iterator[None]:
                 ray.init("local", include_dashboard=False, resources={_PRIVATE_RESOURCE: 1}, **options)
             else:
                 _join(address, options)
+            stack.callback(ray.shutdown)
         yield
+
+
+@contextmanager
+def on_demand(address: str | None) -> Iterator[Callable[[], None]]:
+    """Yields a function that opens the `session`, so that a command with nothing to do starts no Ray."""
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(session(address))
 
 
 def is_private() -> bool:
@@ -72,9 +80,7 @@ def allocate(workers: int | None, per_cpu_node: int) -> Allocation:
     if gpus:
         if workers and workers > gpus:
             raise InputError(f"--workers is {workers}, but each needs a GPU and Ray has {gpus}.")
-        return Allocation(
-            workers or gpus, min(node["CPU"] / node["GPU"] for node in nodes if node.get("GPU")), 1
-        )
+        return Allocation(workers or gpus, min(node["CPU"] / node["GPU"] for node in nodes if node.get("GPU")), 1)
     cores = min(node["CPU"] for node in nodes)
     workers = workers or len(nodes) * min(per_cpu_node, int(cores))
     share = cores / math.ceil(workers / len(nodes))
@@ -95,6 +101,7 @@ def _private() -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     }
 
     def reread_environment() -> None:
@@ -107,6 +114,9 @@ def _private() -> Iterator[None]:
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             # With the dashboard off, this server does nothing but ask cloud metadata addresses who hosts it.
             mock.patch.object(node.Node, "start_api_server"),
+            # One machine has no nodes to scale and no logs to forward.
+            mock.patch.object(node.Node, "start_monitor"),
+            mock.patch.object(node.Node, "start_log_monitor"),
         ):
             reread_environment()
             yield

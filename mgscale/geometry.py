@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -44,6 +45,15 @@ class Frame:
         """Boxes cut to the crop, since the last tiles of the grid overhang it."""
         return np.clip(source_px, self._origin, self.crop[2:] * 2)
 
+    def on_source(self, working: np.ndarray, width: int, height: int, scale: ArrayLike = 1) -> np.ndarray:
+        """A working picture put in its place on a black source image, whose size is multiplied by `scale`."""
+        scale = np.broadcast_to(scale, 2)
+        (x0, y0), (x1, y1), size = np.rint(np.reshape([*self.crop, width, height], (3, 2)) * scale).astype(int)
+        picture = working[: self.height, : self.width]
+        canvas = np.zeros(size[::-1], working.dtype)
+        canvas[y0:y1, x0:x1] = resize(cv2.flip(picture, 1) if self.mirrored else picture, x1 - x0, y1 - y0)
+        return canvas
+
     @property
     def _origin(self) -> np.ndarray:
         return np.array(self.crop[:2] * 2)
@@ -78,3 +88,10 @@ def from_offsets(offsets: np.ndarray, tiles: np.ndarray) -> np.ndarray:
     side = tiles[:, 2:] - tiles[:, :2]
     centre, half = centres(tiles) + offsets[:, :2] * side, np.exp(offsets[:, 2:]) * side / 2
     return np.hstack([centre - half, centre + half])
+
+
+def resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Average where an axis shrinks, and interpolate where it grows."""
+    smaller = min(width, picture.shape[1]), min(height, picture.shape[0])
+    picture = cv2.resize(picture, smaller, interpolation=cv2.INTER_AREA)
+    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_CUBIC)

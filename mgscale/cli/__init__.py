@@ -1,1 +1,1 @@
-"""The command line."""
+"""The command line. Commands import `mgscale.api` only when they run, so that --help is quick."""

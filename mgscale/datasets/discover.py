@@ -13,13 +13,16 @@ from mgscale.errors import InputError
 from mgscale.files import MARKER
 
 
-def load_catalog(sources: Sequence[str | Path], assumed_spacing_mm: float | None = None) -> list[Image]:
+Data = str | Path | Sequence[str | Path]
+
+
+def load_catalog(data: Data, assumed_spacing_mm: float | None = None) -> list[Image]:
     """Each source is a manifest, a folder with one, a folder of images, or an image.
 
     Images that cannot be used stay in the list, with their `problem`. A file named twice counts once.
     """
     images: dict[str, Image] = {}
-    for source in sources:
+    for source in [data] if isinstance(data, str | Path) else data:
         for image in _load(str(source)):
             images.setdefault(image.path, with_spacing(image, assumed_spacing_mm))
     return list(images.values())

@@ -28,9 +28,7 @@ def with_spacing(image: Image, assumed_mm: float | None) -> Image:
     if not (image.spacing_x and image.spacing_y):
         if assumed_mm is None:
             where = f" (row {image.row}, column spacing_x)" if image.row else ""
-            return image.skipped(
-                ImageError(f"it states no pixel spacing{where}; give one, or pass --spacing MM")
-            )
+            return image.skipped(ImageError(f"it states no pixel spacing{where}; give one, or pass --spacing MM"))
         image = replace(image, spacing_x=assumed_mm, spacing_y=assumed_mm)
     size_mm = image.width * image.spacing_x, image.height * image.spacing_y
     if not all(FIELD_RANGE_MM[0] <= side <= FIELD_RANGE_MM[1] for side in size_mm):

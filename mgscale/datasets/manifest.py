@@ -88,18 +88,14 @@ def _stated_image(file: str, rows: list[Row]) -> Image:
     for row in rows:
         for column, value in _image_fields(row).items():
             if value and fields.setdefault(column, value) != value:
-                raise row.error(
-                    column, f"{value!r}, but an earlier row of this image has {fields[column]!r}."
-                )
+                raise row.error(column, f"{value!r}, but an earlier row of this image has {fields[column]!r}.")
     kinds = [row.choice("lesion", _KINDS) for row in rows]
     for row, kind in zip(rows, kinds, strict=True):
         if kind != kinds[0] and {kind, kinds[0]} & {"", "none"}:
             first = f"row {rows[0].number} has {kinds[0]!r} for the same image"
             raise row.error("lesion", f"{kind!r}, but {first}. Remove one of them.")
     lesions = tuple(filter(None, map(_stated_lesion, rows, kinds)))
-    return Image(
-        rows[0].text("image"), file, annotated=bool(kinds[0]), lesions=lesions, row=rows[0].number, **fields
-    )
+    return Image(rows[0].text("image"), file, annotated=bool(kinds[0]), lesions=lesions, row=rows[0].number, **fields)
 
 
 def _image_fields(row: Row) -> dict[str, Any]:

@@ -68,15 +68,11 @@ def decode(data: bytes, as_mask: bool = False) -> np.ndarray:
         picture = PIL.Image.open(BytesIO(data), formats=_FORMATS)
         if picture.format == "JPEG":
             refuse_cut_codestream(data)
-        stored = cv2.imdecode(
-            np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-        )
+        stored = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
         if stored is None:
             raise ImageError("it is truncated or damaged")
         # OpenCV turns a white-is-zero TIFF the right way round only at 8 bits or fewer.
-        inverted = (
-            stored.itemsize > 1 and getattr(picture, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0
-        )
+        inverted = stored.itemsize > 1 and getattr(picture, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0
         return stretch(stored, np.negative if inverted else np.positive)
 
 

@@ -59,9 +59,7 @@ def refuse_untrainable(images: Sequence[Image], split: dict[str, str]) -> None:
             "List lesions in a manifest."
         )
     if not any(image.fully_located for image in own["train"]):
-        raise InputError(
-            "No training image has a place for each of its lesions, so no tile is known to be normal."
-        )
+        raise InputError("No training image has a place for each of its lesions, so no tile is known to be normal.")
     if not any(image.fully_located or any(x.box for x in image.lesions) for image in own["val"]):
         raise InputError(
             f"No validation patient has labelled tiles, among {len(split)} patients in all. "

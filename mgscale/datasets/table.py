@@ -72,9 +72,7 @@ def read_table(path: Path, columns: Collection[str], required: str) -> list[Row]
             values = {n: unescape_cell(c.strip()) for n, c in zip(names, cells, strict=False) if n in columns}
             row = Row(path, number, values, decimal_comma)
             if any(cell.strip() for cell in cells[len(names) :]):
-                raise row.error(
-                    str(len(names) + 1), "more cells than the header. Quote cells that hold commas."
-                )
+                raise row.error(str(len(names) + 1), "more cells than the header. Quote cells that hold commas.")
             if any(values.values()):
                 rows.append(row)
         return rows

@@ -10,9 +10,7 @@ from mgscale.errors import ImageError
 Curve = Callable[[np.ndarray], np.ndarray]
 
 
-def stretch(
-    stored: np.ndarray, curve: Curve = np.positive, padding: tuple[int, int] | None = None
-) -> np.ndarray:
+def stretch(stored: np.ndarray, curve: Curve = np.positive, padding: tuple[int, int] | None = None) -> np.ndarray:
     """Map stored values through `curve`, then scale the values present to 0..65535.
 
     Stored values in the inclusive range `padding` become 0 and do not affect the scale.
@@ -31,9 +29,7 @@ def stretch(
     return cv2.LUT(codes, _scaled(values, present, curve, padding))
 
 
-def _scaled(
-    values: np.ndarray, present: np.ndarray, curve: Curve, padding: tuple[int, int] | None
-) -> np.ndarray:
+def _scaled(values: np.ndarray, present: np.ndarray, curve: Curve, padding: tuple[int, int] | None) -> np.ndarray:
     if padding:
         present = present & ((values < padding[0]) | (values > padding[1]))
     shown = curve(values.astype(np.float64))

@@ -39,10 +39,7 @@ class Bootstrap:
     def count(self, patient: np.ndarray, group: np.ndarray | None = None, groups: int = 1) -> np.ndarray:
         """[groups, draws]: how many cases, each given by its patient's index, fall in each group."""
         group = np.zeros_like(patient) if group is None else group
-        return (
-            sparse.csr_array((np.ones(len(patient)), (group, patient)), (groups, len(self.copies)))
-            @ self.copies
-        )
+        return sparse.csr_array((np.ones(len(patient)), (group, patient)), (groups, len(self.copies))) @ self.copies
 
     def sweep(
         self, score: np.ndarray, positive: np.ndarray, patient: np.ndarray, budgets: np.ndarray | None = None
@@ -55,9 +52,7 @@ class Bootstrap:
 
 
 def average_precision(score: np.ndarray, positive: np.ndarray) -> float:
-    return float(
-        Bootstrap([""], draws=0).sweep(score, positive, np.zeros(len(score), np.int64)).average_precision[0]
-    )
+    return float(Bootstrap([""], draws=0).sweep(score, positive, np.zeros(len(score), np.int64)).average_precision[0])
 
 
 def interval(draws: np.ndarray) -> Interval | None:

@@ -92,9 +92,7 @@ def by_breast(results: Sequence[Scored]) -> dict[tuple[str, ...], float | None]:
     """Each breast's probability of malignancy: the mean over its views."""
     views: dict[tuple[str, ...], list[float]] = {}
     for result in results:
-        views.setdefault(result.image.breast, []).extend(
-            [] if result.p_malignant is None else [result.p_malignant]
-        )
+        views.setdefault(result.image.breast, []).extend([] if result.p_malignant is None else [result.p_malignant])
     return {breast: float(np.mean(values)) if values else None for breast, values in views.items()}
 
 
@@ -106,9 +104,7 @@ def _peaks(score: np.ndarray, boxes: np.ndarray) -> list[tuple[int, np.ndarray]]
     while free.any() and len(peaks) < MOST_FINDINGS:
         best = int(np.where(free, score, -1).argmax())
         distance = np.hypot(*(centre - centre[best]).T)
-        voting, suppression = (
-            max(least, share * size[best]) for least, share in (_VOTING_REACH, _SUPPRESSION_REACH)
-        )
+        voting, suppression = (max(least, share * size[best]) for least, share in (_VOTING_REACH, _SUPPRESSION_REACH))
         votes = (free & (distance <= voting)) * (score.astype(np.float64) ** 2 + 1e-300)
         peaks.append((best, votes / votes.sum()))
         free &= distance > suppression

@@ -48,8 +48,7 @@ def mark(results: Sequence[Scored], skipped: Sequence[Image]) -> Marks:
     """An image that preprocessing lost has no findings, so its lesions are misses."""
     read = [result for result in results if result.image.fully_located]
     return Marks(
-        [result.image for result in read]
-        + [image for image in skipped if image.fully_located and image.lesions],
+        [result.image for result in read] + [image for image in skipped if image.fully_located and image.lesions],
         np.array([finding.score for result in read for finding in result.findings]),
         np.array([hit is not None for result in read for hit in match(result.findings, result.image)], bool),
         [result.image.case for result in read for _ in result.findings],
@@ -59,9 +58,7 @@ def mark(results: Sequence[Scored], skipped: Sequence[Image]) -> Marks:
 def sensitivities(marks: Marks, bootstrap: Bootstrap) -> dict[str, Any]:
     images = bootstrap.count(bootstrap.index(image.case for image in marks.images))[0]
     lesions = bootstrap.count(bootstrap.index(image.case for image in marks.images for _ in image.lesions))[0]
-    sweep = bootstrap.sweep(
-        marks.score, marks.hit, bootstrap.index(marks.patients), np.outer(FALSE_MARKS, images)
-    )
+    sweep = bootstrap.sweep(marks.score, marks.hit, bootstrap.index(marks.patients), np.outer(FALSE_MARKS, images))
     return {
         "images": len(marks.images),
         "lesions": int(lesions[0]),

@@ -74,9 +74,7 @@ def evaluate(results: Sequence[Scored], skipped: Sequence[Image], classes: Seque
     return Evaluation(metrics, rankings, marks)
 
 
-def _tiles(
-    results: Sequence[Scored], classes: Sequence[str], bootstrap: Bootstrap
-) -> tuple[Ranking, dict[str, Any]]:
+def _tiles(results: Sequence[Scored], classes: Sequence[str], bootstrap: Bootstrap) -> tuple[Ranking, dict[str, Any]]:
     probabilities = np.concatenate([result.probabilities for result in results])
     label = np.concatenate([result.tiles.label for result in results])
     touched = np.concatenate([result.tiles.touched for result in results])

@@ -26,9 +26,7 @@ class TileGraph:
         edges = Edges(indptr - indptr[0], source, self.edges.cosine[span], self.edges.weight[span])
         nodes = slice(low, high)
         starts = self.image_starts[first : stop + 1] - low
-        return TileGraph(
-            starts, self.features[nodes], edges, self.key[nodes], self.label[nodes], self.offsets[nodes]
-        )
+        return TileGraph(starts, self.features[nodes], edges, self.key[nodes], self.label[nodes], self.offsets[nodes])
 
 
 def disjoint_union(graphs: Sequence[TileGraph], width: int) -> TileGraph:

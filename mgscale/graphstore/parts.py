@@ -62,6 +62,4 @@ def read_edges(path: Path) -> Edges:
 
 
 def _write_array(path: Path, data: np.ndarray, compressor: BloscCodec | None) -> None:
-    zarr.create_array(
-        path, data=data, chunks=data.shape, compressors=compressor, config={"write_empty_chunks": True}
-    )
+    zarr.create_array(path, data=data, chunks=data.shape, compressors=compressor, config={"write_empty_chunks": True})

@@ -115,9 +115,7 @@ class Store:
     def verified(self, part: Part) -> Path:
         # Zarr would read a missing chunk as zeros.
         if not is_intact(self.root, part):
-            raise MgscaleError(
-                f"{self.root / part.path} is missing or damaged. Ingest the data into a new store."
-            )
+            raise MgscaleError(f"{self.root / part.path} is missing or damaged. Ingest the data into a new store.")
         return self.root / part.path
 
     @cached_property

@@ -16,7 +16,6 @@ from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failur
 from mgscale.errors import InputError
 from mgscale.files import checksum, checksum_path, file_stamp
 from mgscale.graphstore.store import Contents, Entry, Store, commit, put, put_catalog
-from mgscale.ingest.pipeline import ENCODERS_PER_CPU_NODE, stream
 from mgscale.ingest.prepare import choose_grid
 from mgscale.ingest.shards import RECEIPTS, ShardWriter, decode_shard, find_receipt, plan_shards
 from mgscale.models.weights import Weights, fetch_weights
@@ -25,10 +24,10 @@ from mgscale.settings import Settings, differences
 _TYPICAL_TILES = 200
 
 
-def fill_store(
-    images: Sequence[Image], root: Path, settings: Settings, weights: Weights, workers: int | None
-) -> Store:
+def fill_store(images: Sequence[Image], root: Path, settings: Settings, weights: Weights, workers: int | None) -> Store:
     """Needs Ray. Shards that an interrupted call finished are kept."""
+    from mgscale.ingest.pipeline import ENCODERS_PER_CPU_NODE, stream
+
     good = usable(images)
     grid = choose_grid(good, settings.ingest)
     encoder = safetensors.numpy.save(weights)
@@ -47,18 +46,14 @@ def fill_store(
             receipts[receipt.key] = receipt
             advance(len(receipt.entries) + len(receipt.skipped))
             for name in receipt.in_background:
-                progress.say(
-                    f"{name}: a lesion lies wholly in background, so the image gives no normal tiles"
-                )
+                progress.say(f"{name}: a lesion lies wholly in background, so the image gives no normal tiles")
             if receipt.skipped:
                 announce_skipped(receipt.skipped)
                 skipped |= {image.path: image for image in receipt.skipped}
                 refuse_many_failures([skipped.get(image.path, image) for image in images])
 
     filled = [receipts[plan.key] for plan in plans if receipts[plan.key].shard]
-    entries = [
-        replace(entry, shard=index) for index, receipt in enumerate(filled) for entry in receipt.entries
-    ]
+    entries = [replace(entry, shard=index) for index, receipt in enumerate(filled) for entry in receipt.entries]
     entries += [Entry(skipped[path], _file_checksum(path), file_stamp(path)) for path in sorted(skipped)]
     contents = Contents(
         preset=settings.preset,
@@ -81,9 +76,7 @@ def refuse_other_settings(store: Store, settings: Settings) -> None:
         if checksum(safetensors.numpy.save(fetch_weights(weights))) != store.contents.encoder.checksum:
             changes = [f"the weights in {weights} have changed"]
     if changes:
-        raise InputError(
-            f"{store.root} was made with other settings: {'; '.join(changes)}. Name a new folder."
-        )
+        raise InputError(f"{store.root} was made with other settings: {'; '.join(changes)}. Name a new folder.")
 
 
 def refuse_other_data(store: Store, images: Sequence[Image]) -> None:
@@ -95,9 +88,7 @@ def refuse_other_data(store: Store, images: Sequence[Image]) -> None:
 
     def facts(image: Image, file_checksum: str) -> tuple[str, Image]:
         lesions = tuple(sorted((replace(lesion, mask="") for lesion in image.lesions), key=repr))
-        return file_checksum, replace(
-            image, name="", path="", row=0, problem="", failed=False, lesions=lesions
-        )
+        return file_checksum, replace(image, name="", path="", row=0, problem="", failed=False, lesions=lesions)
 
     stored = Counter(facts(entry.image, entry.checksum) for entry in store.entries)
     if len(images) != len(store.entries):

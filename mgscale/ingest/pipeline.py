@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import cv2
-import ray
 import ray.data
 
 from mgscale.cluster import Allocation
@@ -38,7 +37,7 @@ def stream(
     dataset = dataset.map(_decode, fn_args=[decode], num_cpus=min(1, 0.99 * reserved))
     dataset = dataset.map(
         _Actor,
-        fn_constructor_args=[ray.put(make_encoder), allocation.threads],
+        fn_constructor_args=[make_encoder, allocation.threads],
         compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
         num_cpus=reserved,
         num_gpus=allocation.gpus,
@@ -57,8 +56,8 @@ def _decode(row: dict[str, Any], decode: Callable[[Any], object]) -> dict[str, b
 
 
 class _Actor:
-    def __init__(self, make_encoder: "ray.ObjectRef[Any]", threads: int) -> None:
-        self.encode = ray.get(make_encoder)()
+    def __init__(self, make_encoder: Callable[[], Callable[[Any], object]], threads: int) -> None:
+        self.encode = make_encoder()
         self.threads = threads
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:

@@ -10,7 +10,7 @@ from mgscale.datasets import pixels
 from mgscale.datasets.catalog import Image
 from mgscale.errors import ImageError
 from mgscale.files import checksum
-from mgscale.geometry import Frame, Grid
+from mgscale.geometry import Frame, Grid, resize
 from mgscale.ingest.breast import THUMBNAIL_MM, faces_left, find_breast
 from mgscale.settings import IngestSettings
 
@@ -66,7 +66,7 @@ def prepare(image: Image, grid: Grid) -> Breast:
     working_size = np.rint([x1 - x0, y1 - y0] * spacing / grid.spacing_mm).astype(int).tolist()
     frame = Frame((x0, y0, x1, y1), working_size[0], working_size[1], faces_left(tissue))
 
-    working = _resize(source[y0:y1, x0:x1], frame.width, frame.height)
+    working = resize(source[y0:y1, x0:x1], frame.width, frame.height)
     levels = np.clip((np.arange(65536) - black) * (255 / (white - black)) + 0.5, 0, 255).astype(np.uint8)
     mask = cv2.resize(mask, (frame.width, frame.height), interpolation=cv2.INTER_LINEAR)
     working = cv2.multiply(cv2.LUT(working, levels), mask, scale=1 / 255)
@@ -75,9 +75,7 @@ def prepare(image: Image, grid: Grid) -> Breast:
         picture = cv2.flip(picture, 1) if frame.mirrored else picture
         return np.pad(picture, [(0, -side % grid.tile_px) for side in picture.shape])
 
-    share = cv2.resize(
-        on_grid(mask), None, fx=1 / grid.tile_px, fy=1 / grid.tile_px, interpolation=cv2.INTER_AREA
-    )
+    share = cv2.resize(on_grid(mask), None, fx=1 / grid.tile_px, fy=1 / grid.tile_px, interpolation=cv2.INTER_AREA)
     cells = np.argwhere(share >= min(_LEAST_TISSUE * 255, share.max())).astype(np.int16)
     return Breast(on_grid(working), cells, frame, checksum(data))
 
@@ -87,11 +85,4 @@ def _thumbnail(source: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     # Four samples a millimetre each way are plenty, and spare a pass over every pixel.
     if spacing.max() < THUMBNAIL_MM / 4:
         source = cv2.resize(source, (4 * width, 4 * height), interpolation=cv2.INTER_NEAREST_EXACT)
-    return _resize(source, width, height)
-
-
-def _resize(picture: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Average where an axis shrinks, and interpolate where it grows."""
-    smaller = min(width, picture.shape[1]), min(height, picture.shape[0])
-    picture = cv2.resize(picture, smaller, interpolation=cv2.INTER_AREA)
-    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_CUBIC)
+    return resize(source, width, height)

@@ -78,9 +78,7 @@ def find_receipt(root: Path, plan: Plan) -> Receipt | None:
 
 def decode_shard(root: Path, grid: Grid, plan: Plan) -> Decoded:
     breasts, skipped = prepare_all(plan.images, grid)
-    pictures = put(
-        root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b in breasts])
-    )
+    pictures = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b in breasts]))
     return Decoded(plan, breasts, skipped, pictures)
 
 
@@ -99,9 +97,7 @@ class ShardWriter:
         labels = [label_tiles(image, b.frame, self.grid, b.cells) for image, b in breasts]
         shard, width = None, 0
         if breasts:
-            features = np.concatenate(
-                [self.encoder(b.pixels, b.cells, self.grid.tile_px) for _, b in breasts]
-            )
+            features = np.concatenate([self.encoder(b.pixels, b.cells, self.grid.tile_px) for _, b in breasts])
             label, offsets = (
                 np.concatenate([x.label for x in labels]),
                 np.concatenate([x.offsets for x in labels]),
@@ -109,9 +105,7 @@ class ShardWriter:
             width = features.shape[1]
             shard = Shard(
                 tiles=len(features),
-                nodes=put(
-                    root, "nodes", ".parquet", lambda p: parts.write_nodes(p, [b.cells for _, b in breasts])
-                ),
+                nodes=put(root, "nodes", ".parquet", lambda p: parts.write_nodes(p, [b.cells for _, b in breasts])),
                 breasts=decoded.pictures,
                 features=put(root, "features", ".zarr", lambda p: parts.write_features(p, features)),
                 labels=put(root, "labels", ".parquet", lambda p: parts.write_labels(p, label, offsets)),
@@ -121,13 +115,9 @@ class ShardWriter:
             key=plan.key,
             shard=shard,
             width=width,
-            entries=[
-                Entry(i, b.file_checksum, stamps[i], tiles=len(b.cells), frame=b.frame) for i, b in breasts
-            ],
+            entries=[Entry(i, b.file_checksum, stamps[i], tiles=len(b.cells), frame=b.frame) for i, b in breasts],
             skipped=decoded.skipped,
-            in_background=[
-                image.name for (image, _), x in zip(breasts, labels, strict=True) if x.in_background
-            ],
+            in_background=[image.name for (image, _), x in zip(breasts, labels, strict=True) if x.in_background],
         )
         write_text(root / RECEIPTS / f"{plan.key}.json", receipt.model_dump_json())
         return receipt

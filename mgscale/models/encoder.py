@@ -32,9 +32,7 @@ class Encoder:
     ) -> None:
         self.mode, self.device = mode, device
         onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
-        network = GreyResNet(weights, 4 if mode == "tile" else 3, dtype or fastest_dtype(device), onednn).to(
-            device
-        )
+        network = GreyResNet(weights, 4 if mode == "tile" else 3, dtype or fastest_dtype(device), onednn).to(device)
         # Whole breasts come in too many shapes to compile, and the oneDNN kernels are already fused.
         self.compiled = mode == "tile" and not onednn and expected_tiles >= _TILES_THAT_REPAY_COMPILING
         self.network: Callable[[Tensor], list[Tensor]] = torch.compile(network) if self.compiled else network
@@ -62,9 +60,7 @@ class Encoder:
         for batch in tiles.split(size):
             grey = batch[:, None].float()
             if grey.shape[-1] != TILE_INPUT_PX:
-                grey = F.interpolate(
-                    grey, TILE_INPUT_PX, mode="bilinear", antialias=grey.shape[-1] > TILE_INPUT_PX
-                )
+                grey = F.interpolate(grey, TILE_INPUT_PX, mode="bilinear", antialias=grey.shape[-1] > TILE_INPUT_PX)
             if self.compiled:
                 grey = F.pad(grey, (0, 0, 0, 0, 0, 0, 0, size - len(batch)))  # one shape, one compilation
             features.append(self.network(grey)[-1].mean((2, 3), dtype=torch.float32)[: len(batch)])

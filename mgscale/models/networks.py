@@ -66,18 +66,14 @@ class ResidualNetwork(nn.Module):
         x = batch.features.float().sub_(self.mean).mul_(self.scale)
         h = F.gelu(self.embed(self.feature_dropout(x, batch.key, draw)))
         evenly = F.normalize(batch.membership, p=1)
-        for norm, local, summary, dropout in zip(
-            self.norms, self.local, self.summary, self.dropouts, strict=False
-        ):
+        for norm, local, summary, dropout in zip(self.norms, self.local, self.summary, self.dropouts, strict=False):
             with torch.no_grad():
                 odds = self.head(self.last_norm(h))[:, 0].clamp(-15, 15).exp()
                 by_suspicion = F.normalize(batch.membership * odds, p=1)
             z = dropout(norm(h), batch.key, draw)
             context = batch.membership.T @ summary(torch.cat([evenly @ z, by_suspicion @ z], 1))
             h = h + F.gelu(local(torch.cat([z, batch.propagate(z)], 1)) + context)
-        lesion, kind, offsets = self.head(self.dropouts[-1](self.last_norm(h), batch.key, draw)).split(
-            [1, 4, 4], 1
-        )
+        lesion, kind, offsets = self.head(self.dropouts[-1](self.last_norm(h), batch.key, draw)).split([1, 4, 4], 1)
         by_class = F.logsigmoid(lesion) + F.log_softmax(kind + self.class_bias[1:], 1)
         return Prediction(torch.cat([F.logsigmoid(-lesion), by_class], 1), offsets)
 
@@ -88,6 +84,4 @@ NETWORKS: dict[str, type[Network]] = {"mmgcn": MMGCN, "residual": ResidualNetwor
 
 def _class_bias(classes: Sequence[str]) -> Tensor:
     """Rules out classes without training examples. With no lesion class at all, the four act as one."""
-    return torch.tensor(
-        [0 if name in classes or len(classes) == 1 else IMPOSSIBLE for name in CLASSES]
-    ).float()
+    return torch.tensor([0 if name in classes or len(classes) == 1 else IMPOSSIBLE for name in CLASSES]).float()

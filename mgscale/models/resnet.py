@@ -34,9 +34,7 @@ class FoldedConv(nn.Module):
         self.geometry = ([weight.shape[-1] // 2] * 2, [stride] * 2, [1, 1], 1)
         weight = weight.to(dtype).contiguous(memory_format=torch.channels_last)
         if onednn:
-            weight = torch.ops.mkldnn._reorder_convolution_weight(
-                weight, *self.geometry, [8, weight.shape[1], 28, 28]
-            )
+            weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, [8, weight.shape[1], 28, 28])
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias.to(dtype))
 
@@ -49,9 +47,7 @@ class FoldedConv(nn.Module):
         operands, activation = (x, self.weight, self.bias, *self.geometry), "relu" if relu else "none"
         if residual is None:
             return torch.ops.mkldnn._convolution_pointwise(*operands, activation, [], "")
-        return torch.ops.mkldnn._convolution_pointwise_.binary(
-            residual, *operands, "add", None, activation, [], None
-        )
+        return torch.ops.mkldnn._convolution_pointwise_.binary(residual, *operands, "add", None, activation, [], None)
 
 
 class Block(nn.Module):
@@ -76,9 +72,7 @@ class GreyResNet(nn.Module):
         def block(name: str) -> Block:
             stride = 2 if f"{name}.downsample.0.weight" in weights else 1
             shortcut = conv(f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride == 2 else None
-            return Block(
-                conv(f"{name}.conv1", f"{name}.bn1", stride), conv(f"{name}.conv2", f"{name}.bn2"), shortcut
-            )
+            return Block(conv(f"{name}.conv1", f"{name}.bn1", stride), conv(f"{name}.conv2", f"{name}.bn2"), shortcut)
 
         # Three equal channels, each normalised in its own way, are one channel and a bias.
         weight, bias = _fold(weights, "conv1", "bn1")
@@ -93,9 +87,7 @@ class GreyResNet(nn.Module):
 
     def forward(self, grey: Tensor) -> list[Tensor]:
         """Each stage's map, for `grey` [n, 1, height, width] in 0..255 with sides divisible by 4."""
-        x = self.stem(
-            (grey.float() - self.centre).to(self.dtype).contiguous(memory_format=torch.channels_last)
-        )
+        x = self.stem((grey.float() - self.centre).to(self.dtype).contiguous(memory_format=torch.channels_last))
         x = _max_pool(x) if self.onednn else F.max_pool2d(x, 3, 2, 1)
         maps = []
         for stage in self.stages:
@@ -106,8 +98,7 @@ class GreyResNet(nn.Module):
 
 def _fold(weights: Weights, conv: str, norm: str) -> tuple[Tensor, Tensor]:
     gain, shift, mean, variance = (
-        torch.tensor(weights[f"{norm}.{name}"]).float()
-        for name in ("weight", "bias", "running_mean", "running_var")
+        torch.tensor(weights[f"{norm}.{name}"]).float() for name in ("weight", "bias", "running_mean", "running_var")
     )
     scale = gain / (variance + _BATCH_NORM_EPS).sqrt()
     return torch.tensor(weights[f"{conv}.weight"]) * scale.view(-1, 1, 1, 1), shift - mean * scale

@@ -20,15 +20,9 @@ def fetch_weights(source: str) -> Weights:
     try:
         weights = load_file(path)
     except (OSError, SafetensorError, TypeError) as error:
-        raise InputError(
-            f"Cannot read the weights in {source}, which must be a safetensors file: {error}"
-        ) from None
+        raise InputError(f"Cannot read the weights in {source}, which must be a safetensors file: {error}") from None
     basic = "layer4.0.downsample.1.running_var" in weights and "layer1.0.conv3.weight" not in weights
-    if (
-        not basic
-        or np.shape(weights.get("conv1.weight", 0)) != (64, 3, 7, 7)
-        or any(".se." in k for k in weights)
-    ):
+    if not basic or np.shape(weights.get("conv1.weight", 0)) != (64, 3, 7, 7) or any(".se." in k for k in weights):
         raise InputError(f"The weights {source} are not those of a ResNet-18 or ResNet-34.")
     return {key: value for key, value in weights.items() if not key.startswith("fc.") and value.ndim}
 

@@ -1,1 +1,1 @@
-"""The HTML report and its figures."""
+"""The report: one offline page with no patient name, id or path."""

@@ -18,9 +18,7 @@ def balancing_weights(counts: np.ndarray) -> np.ndarray:
     A lesion tile of unknown class weighs as much as the average one.
     """
     weights = 1 / np.maximum(counts, 1)
-    weights[ANY_LESION] = (
-        max(np.count_nonzero(counts[NORMAL + 1 : ANY_LESION]), 1) / counts[NORMAL + 1 :].sum()
-    )
+    weights[ANY_LESION] = max(np.count_nonzero(counts[NORMAL + 1 : ANY_LESION]), 1) / counts[NORMAL + 1 :].sum()
     weights[UNLABELLED] = 0
     return weights / weights[NORMAL]
 
@@ -61,9 +59,7 @@ class Detection(nn.Module):
         detection = -normal @ log_probabilities[:, 0] - self.lesion_weight * (lesion @ log_lesion)
         kind = lesion @ (log_lesion - _log_probability(log_probabilities, batch.label))
         boxed = batch.offsets[:, 0].isfinite().float()
-        box = boxed @ F.smooth_l1_loss(offsets, batch.offsets.nan_to_num(), reduction="none", beta=0.2).mean(
-            1
-        )
+        box = boxed @ F.smooth_l1_loss(offsets, batch.offsets.nan_to_num(), reduction="none", beta=0.2).mean(1)
         return (
             torch.stack([detection, self.CLASS_SHARE * kind, self.BOX_SHARE * box]),
             torch.stack([normal.sum() + self.lesion_weight * lesion.sum(), lesion.sum(), boxed.sum()]),

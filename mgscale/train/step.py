@@ -25,7 +25,7 @@ def gather(value: Value) -> list[Value]:
 
 def replicated(objective: nn.Module) -> nn.Module:
     alone = rank_and_world()[1] == 1
-    return objective if alone else nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
+    return objective if alone else nn.parallel.DistributedDataParallel(objective)
 
 
 def backward(objective: nn.Module, batch: Batch, draw: int) -> Tensor:

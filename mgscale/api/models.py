@@ -1,0 +1,161 @@
+"""Using a trained model: scoring held-out patients, and reading new images."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mgscale import progress
+from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, usable
+from mgscale.datasets.discover import Data, load_catalog
+from mgscale.errors import InputError
+from mgscale.evaluate.findings import Scored
+from mgscale.files import checksum_json, checksum_path, file_stamp, write_bytes, write_json
+from mgscale.folders import claim, read_marker
+from mgscale.graphstore.store import Store, open_store
+
+if TYPE_CHECKING:
+    from mgscale.models.saved import Model
+
+
+def predict(
+    model: str | Path,
+    data: Data,
+    out: str | Path,
+    *,
+    spacing: float | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> list[Scored]:
+    """Read images with a model, or with a run's, and write the tables and overlays into `out`.
+
+    The work stays in this process unless `workers` or `address` is given.
+    """
+    from mgscale.predict.overlay import draw_overlay
+    from mgscale.predict.tables import write_skipped, write_tables
+
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, spacing)
+    numbers = {image.path: number for number, image in enumerate(images, 1)}
+
+    def draw(result: Scored, breast: np.ndarray) -> None:
+        stem = re.sub(r"[^\w.-]+", "_", Path(result.image.path).stem)[:50]
+        name = f"{numbers[result.image.path]:05}_{stem}.png"
+        write_bytes(folder / "overlays" / name, draw_overlay(result, breast, loaded.card.grid))
+
+    with claim(folder, "predictions", identity):
+        results, images = _read(loaded, images, workers, address, draw)
+        write_tables(results, folder)
+        write_skipped(images, folder)
+    # Only now, so that the results of the good images are not lost.
+    refuse_many_failures(images)
+    return results
+
+
+def evaluate(
+    model: str | Path,
+    data: Data | None = None,
+    out: str | Path | None = None,
+    *,
+    spacing: float | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Score a run on its test patients or, given `data` and `out`, a model on other labelled data."""
+    from mgscale.predict.tables import write_skipped, write_tables
+
+    if not data:
+        if out:
+            raise InputError("--out goes with DATA. Without DATA, the metrics and the report are written into the run.")
+        _run_store(Path(model))
+        with claim(Path(model), "run"):
+            return evaluate_run(Path(model))
+    if not out:
+        raise InputError("Name a folder for the results with --out.")
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, spacing)
+    refuse_many_failures(images)
+    if not any(image.annotated for image in usable(images)):
+        raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
+    with claim(folder, "evaluation", identity):
+        results, images = _read(loaded, images, workers, address, lambda result, breast: None)
+        refuse_many_failures(images)
+        write_tables(results, folder)
+        write_skipped(images, folder)
+        return _report(loaded, results, [image for image in images if image.problem], folder, {"split": "external"})
+
+
+def evaluate_run(folder: Path) -> dict[str, Any]:
+    from mgscale.models.saved import load_model
+    from mgscale.predict.stored import score_stored
+
+    store, marker = _run_store(folder)
+    model, split = load_model(folder / "model"), marker["split"]
+    name = "test" if any(split[image.patient] == "test" for image in usable(store.images)) else "val"
+    if name == "val":
+        progress.say("There are no test patients, so the figures are those of validation patients, and lean high.")
+    results = list(score_stored(model, store, {patient for patient in split if split[patient] == name}))
+    skipped = [image for image in store.images if image.problem]
+    facts = {"split": name, "synthetic": bool(marker.get("synthetic")), "skipped_in_all_splits": len(skipped)}
+    return _report(model, results, [image for image in skipped if split.get(image.patient) == name], folder, facts)
+
+
+def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
+    marker = read_marker(folder) or {}
+    if marker.get("kind") != "run" or not (folder / "model").exists():
+        raise InputError(f"{folder} is not a finished run. To score a model on other data, give DATA and --out.")
+    store = open_store(folder.resolve() / marker["store"])
+    if store.identity != marker["store_identity"]:
+        raise InputError(f"{store.root} is no longer the store that {folder} was trained on.")
+    return store, marker
+
+
+def _model_and_images(model: str | Path, data: Data, spacing: float | None) -> tuple["Model", list[Image], str]:
+    """Also a checksum that changes with either."""
+    from mgscale.models.saved import find_model, load_model
+
+    folder = find_model(Path(model))
+    images = load_catalog(data, spacing)
+    if not usable(images):
+        refuse_many_failures(images)
+    announce_skipped(images)
+    identity = checksum_json([checksum_path(folder), [(image, file_stamp(image.path)) for image in images]])
+    return load_model(folder), images, identity
+
+
+def _read(
+    model: "Model",
+    images: Sequence[Image],
+    workers: int | None,
+    address: str | None,
+    show: Callable[[Scored, np.ndarray], None],
+) -> tuple[list[Scored], list[Image]]:
+    """The results in the order of the input, and the images again with those that failed marked."""
+    from mgscale.predict.images import read_here, read_on_ray
+
+    good = usable(images)
+    on_ray = workers or address or os.environ.get("RAY_ADDRESS")
+    results, skipped = {}, {}
+    with progress.bar("Predict", len(good)) as advance:
+        for read in read_on_ray(model, good, workers, address) if on_ray else read_here(model, good):
+            announce_skipped(read.skipped)
+            skipped |= {image.path: image for image in read.skipped}
+            for result, breast in read.results:
+                results[result.image.path] = result
+                show(result, breast)
+            advance(len(read.results) + len(read.skipped))
+    return [results[i.path] for i in good if i.path in results], [skipped.get(i.path, i) for i in images]
+
+
+def _report(
+    model: "Model", results: list[Scored], skipped: list[Image], folder: Path, facts: dict[str, Any]
+) -> dict[str, Any]:
+    from mgscale.evaluate.metrics import evaluate
+    from mgscale.report.page import write_report
+
+    evaluation = evaluate(results, skipped, model.card.classes)
+    metrics = facts | evaluation.metrics
+    write_json(folder / "metrics.json", metrics)
+    write_report(folder / "report.html", model.card, metrics, evaluation)
+    return metrics

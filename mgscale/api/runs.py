@@ -1,0 +1,119 @@
+"""The stages that write a run: a model with its settings, split, metrics and report."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from mgscale import cluster, progress
+from mgscale.api.models import evaluate_run
+from mgscale.api.stores import checked_catalog, ingested
+from mgscale.datasets.discover import Data
+from mgscale.datasets.splits import refuse_untrainable, split_patients
+from mgscale.errors import InputError
+from mgscale.files import write_csv, write_text
+from mgscale.folders import claim, read_marker, update_marker
+from mgscale.graphstore.store import Store, open_store
+from mgscale.ingest.job import refuse_other_settings
+from mgscale.settings import Settings, differences, load_settings
+
+
+def run(
+    data: Data,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    spacing: float | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Ingest, build the graph, train and evaluate, and return the metrics. A repeated call resumes."""
+    folder, settings = Path(out), settings or Settings()
+    images = checked_catalog(data, spacing)
+    refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
+    with claim(folder, "run"):
+        _refuse_other_training(folder, settings)
+        if _has_trained(folder) and (read_marker(folder) or {}).get("store") != "store":
+            raise InputError(f"{folder} was trained on a store that lies elsewhere. Name a new folder.")
+        with claim(folder / "store", "store"), cluster.on_demand(address) as start_ray:
+            store = ingested(images, folder / "store", settings, workers, start_ray)
+            _train(store, folder, settings, workers, start_ray)
+        return evaluate_run(folder)
+
+
+def train(
+    store: str | Path,
+    out: str | Path,
+    settings: Settings | None = None,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Path:
+    """Train on a store, and return the model's folder. Settings that are not given are the store's."""
+    folder, opened = Path(out), open_store(Path(store))
+    made_with = {"preset": opened.contents.preset, "ingest": opened.contents.settings.model_dump()}
+    settings = (settings or Settings()).over(made_with)
+    refuse_other_settings(opened, settings)
+    with claim(folder, "run"), cluster.on_demand(address) as start_ray:
+        _refuse_other_training(folder, settings)
+        _train(opened, folder, settings, workers, start_ray)
+    return folder / "model"
+
+
+def demo(
+    out: str | Path = "mgscale-demo",
+    settings: Settings | None = None,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Write synthetic DICOMs into `out`/data, and `run` on them."""
+    from mgscale.datasets.synthetic import write_collection
+
+    folder = Path(out)
+    manifest = folder / "data" / "manifest.csv"
+    with claim(folder, "run"):
+        if not manifest.exists():
+            if (folder / "store").exists() or _has_trained(folder):
+                raise InputError(f"{folder} holds a run on other data. Name a new folder.")
+            progress.say(f"Writing synthetic mammograms to {manifest.parent}")
+            write_collection(manifest)
+            update_marker(folder, synthetic=True)
+    return run(manifest, folder, settings, workers=workers, address=address)
+
+
+def _train(store: Store, folder: Path, settings: Settings, workers: int | None, start_ray: Callable[[], None]) -> None:
+    from mgscale.predict.tables import write_skipped
+
+    if _has_trained(folder) and (read_marker(folder) or {}).get("store_identity") != store.identity:
+        raise InputError(f"{folder} was trained on another store. Name a new folder.")
+    update_marker(folder, store=os.path.relpath(store.root, folder.resolve()), store_identity=store.identity)
+    if (folder / "model").exists():
+        progress.say(f"{folder} already holds this model, so it is not trained again.")
+        return
+
+    from mgscale.graphstore.build import build_graph
+    from mgscale.models.saved import save_model
+    from mgscale.train.job import train_model
+
+    split = split_patients(store.images, settings.split, settings.seed)
+    refuse_untrainable(store.images, split)
+    write_text(folder / "config.toml", settings.to_toml())
+    write_csv(folder / "split.csv", ["patient", "split"], split.items())
+    write_skipped(store.images, folder)
+    update_marker(folder, split=split)
+    start_ray()
+    if not all(shard.edges for shard in store.contents.shards):
+        store = build_graph(store)
+    save_model(train_model(store, split, settings, folder / "checkpoints", workers), folder / "model")
+    shutil.rmtree(folder / "checkpoints")
+
+
+def _has_trained(folder: Path) -> bool:
+    return (folder / "model").exists() or any(folder.glob("checkpoints/epoch-*"))
+
+
+def _refuse_other_training(folder: Path, settings: Settings) -> None:
+    if _has_trained(folder) and (changes := differences(load_settings(folder / "config.toml"), settings)):
+        raise InputError(f"{folder} was made with other settings: {'; '.join(changes)}. Name a new folder.")

@@ -1,0 +1,49 @@
+"""The commands that use a trained model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, echo
+
+from mgscale.cli.options import Address, Data, Model, Out, Spacing, Workers
+
+
+def evaluate(
+    model: Model,
+    data: Annotated[list[str] | None, Argument(metavar="[DATA]...", help="Other labelled data.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Where the results on DATA go.")] = None,
+    spacing: Spacing = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Score a run on its test patients, or a model on other labelled data."""
+    from mgscale import api
+
+    print_headline(api.evaluate(model, data, out, spacing=spacing, workers=workers, address=address), out or model)
+
+
+def predict(
+    model: Model,
+    data: Data,
+    out: Out,
+    spacing: Spacing = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Find lesions in new images."""
+    from mgscale import api
+
+    results = api.predict(model, data, out, spacing=spacing, workers=workers, address=address)
+    echo(f"Images read: {len(results)}. Results, for research only: {out}")
+
+
+def print_headline(metrics: dict[str, Any], folder: Path) -> None:
+    from mgscale.evaluate.headline import headline, spell
+
+    synthetic = "synthetic " if metrics.get("synthetic") else ""
+    echo(
+        f"{metrics['images']} {synthetic}images of {metrics['patients']} {metrics['split']} patients, with 95% intervals:"
+    )
+    for name, figure in headline(metrics).items():
+        echo(f"  {name:<40}{spell(figure)}")
+    echo(f"Report: {folder / 'report.html'}")

@@ -1,0 +1,17 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Data = Annotated[list[str], Argument(metavar="DATA...", help="A manifest, a folder or image files.")]
+Store = Annotated[Path, Argument(metavar="STORE", help="A folder made by `mgscale ingest`.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run, or the model folder from one.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Preset = Annotated[Literal["default", "fast", "paper"] | None, Option(help="The recipe.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings that override the preset.")]
+Seed = Annotated[int | None, Option(help="Decides the split and every random draw. The default is 0.")]
+Workers = Annotated[int | None, Option(min=1, help="How many workers. The default is one for each GPU.")]
+Address = Annotated[str | None, Option(envvar="RAY_ADDRESS", help="A Ray cluster to use instead of a private one.")]
+Spacing = Annotated[float | None, Option(metavar="MM", help="The pixel spacing of files that state none.")]

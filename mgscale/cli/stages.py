@@ -1,0 +1,84 @@
+"""The commands that make stores and runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, echo
+
+from mgscale.cli.models import print_headline
+from mgscale.cli.options import Address, Config, Data, Out, Preset, Seed, Spacing, Store, Workers
+
+
+def demo(
+    out: Out = Path("mgscale-demo"),
+    preset: Preset = None,
+    config: Config = None,
+    seed: Seed = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Make synthetic DICOMs and run the whole job on them."""
+    from mgscale import api
+
+    settings = api.load_settings(config, preset=preset, seed=seed)
+    print_headline(api.demo(out, settings, workers=workers, address=address), out)
+
+
+def run(
+    data: Data,
+    out: Out,
+    preset: Preset = None,
+    config: Config = None,
+    seed: Seed = None,
+    spacing: Spacing = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Ingest, build the graph, train, evaluate and report. Resumes when repeated."""
+    from mgscale import api
+
+    settings = api.load_settings(config, preset=preset, seed=seed)
+    print_headline(api.run(data, out, settings, spacing=spacing, workers=workers, address=address), out)
+
+
+def ingest(
+    data: Data,
+    store: Annotated[Path, Option(metavar="DIR", help="The store to write.")],
+    preset: Preset = None,
+    config: Config = None,
+    seed: Seed = None,
+    spacing: Spacing = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Tile the images and embed the tiles into a store."""
+    from mgscale import api
+
+    settings = api.load_settings(config, preset=preset, seed=seed)
+    filled = api.ingest(data, store, settings, spacing=spacing, workers=workers, address=address)
+    tiles = [entry.tiles for entry in filled.entries if entry.tiles]
+    echo(f"{store}: {sum(tiles)} tiles of {len(tiles)} images; {len(filled.entries) - len(tiles)} images skipped.")
+
+
+def graph(store: Store, address: Address = None) -> None:
+    """Build a store's edges, without embedding again."""
+    from mgscale import api
+
+    api.graph(store, address=address)
+    echo(f"{store}: edges built.")
+
+
+def train(
+    store: Store,
+    out: Out,
+    preset: Preset = None,
+    config: Config = None,
+    seed: Seed = None,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
+    """Train a model on a store. Resumes when repeated."""
+    from mgscale import api
+
+    settings = api.load_settings(config, preset=preset, seed=seed)
+    echo(f"Model: {api.train(store, out, settings, workers=workers, address=address)}")

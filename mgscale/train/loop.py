@@ -1,0 +1,86 @@
+"""Epochs, early stopping, and the state from which they resume."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from mgscale.errors import MgscaleError
+from mgscale.files import stable_hash
+from mgscale.models.batch import Batch
+from mgscale.settings import TrainSettings
+from mgscale.train.step import backward, replicated
+
+State = dict[str, Any]
+
+
+class Batches(Protocol):
+    steps: int  # in an epoch
+
+    def __call__(self, steps: range) -> Iterator[Batch]: ...
+
+
+def fit(
+    objective: nn.Module,
+    batches: Batches,
+    validate: Callable[[], float],
+    settings: TrainSettings,
+    seed: int,
+    state: State | None = None,
+) -> Iterator[State]:
+    """Train, yielding the state after each epoch. `objective` ends with its best epoch's weights."""
+    optimiser = torch.optim.AdamW(
+        objective.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+    )
+    history: list[dict[str, float]] = []
+    best: dict[str, Any] = {}
+    if state:
+        objective.load_state_dict(state["objective"])
+        optimiser.load_state_dict(state["optimiser"])
+        history, best = state["history"], state["best"]
+    model = replicated(objective)
+
+    while len(history) < settings.epochs and len(history) - best_epoch(history) < settings.patience:
+        started, steps = (
+            time.perf_counter(),
+            range(len(history) * batches.steps, (len(history) + 1) * batches.steps),
+        )
+        objective.train()
+        losses = []
+        for step, batch in zip(steps, batches(steps), strict=True):
+            optimiser.param_groups[0]["lr"] = learning_rate(settings, (step + 0.5) / (settings.epochs * batches.steps))
+            losses.append(backward(model, batch, stable_hash(seed, step)))
+            optimiser.step()
+        loss = torch.stack(losses).mean().item()
+        objective.eval()
+        if not math.isfinite(loss) or not math.isfinite(score := validate()):
+            raise MgscaleError(
+                f"The loss is not finite in epoch {len(history) + 1}, so no model was saved. "
+                "Lower train.learning_rate in --config."
+            )
+        history.append({"loss": loss, "validation_score": score, "seconds": time.perf_counter() - started})
+        if best_epoch(history) == len(history):
+            best = {name: value.clone() for name, value in objective.state_dict().items()}
+        yield {
+            "objective": objective.state_dict(),
+            "optimiser": optimiser.state_dict(),
+            "history": history,
+            "best": best,
+        }
+    objective.load_state_dict(best)
+    objective.eval()
+
+
+def best_epoch(history: list[dict[str, float]]) -> int:
+    """Counted from 1. Of equal scores the latest wins, since it has trained longest."""
+    return max(((epoch["validation_score"], number) for number, epoch in enumerate(history, 1)), default=(0, 0))[1]
+
+
+def learning_rate(settings: TrainSettings, done: float) -> float:
+    """The rate once the share `done` of all steps is taken. One cycle rises for a tenth, then falls as a cosine."""
+    if settings.schedule == "constant":
+        return settings.learning_rate
+    return settings.learning_rate * min(10 * done, (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2)
