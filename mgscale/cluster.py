@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -46,12 +47,11 @@ def session(address: str | None = None) -> Iterator[None]:
         if not ray.is_initialized():
             stack.callback(logging.disable, logging.root.manager.disable)
             logging.disable(logging.CRITICAL)
-            options: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
             if address == "local":
                 stack.enter_context(_private())
-                ray.init("local", include_dashboard=False, resources={_PRIVATE_RESOURCE: 1}, **options)
+                _init("local", include_dashboard=False, resources={_PRIVATE_RESOURCE: 1})
             else:
-                _join(address, options)
+                _join(address)
             stack.callback(ray.shutdown)
         yield
 
@@ -124,7 +124,21 @@ def _private() -> Iterator[None]:
         reread_environment()
 
 
-def _join(address: str, options: dict[str, Any]) -> None:
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    # Ray's C++ core announces its log level on standard error, whatever that level is.
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        ray.init(address, log_to_driver=False, configure_logging=False, **options)
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+def _join(address: str) -> None:
     import ray
 
     try:
@@ -132,6 +146,6 @@ def _join(address: str, options: dict[str, Any]) -> None:
             # Ray itself retries a closed port for minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, **options)
+        _init(address)
     except (OSError, ValueError, OverflowError, ray.exceptions.RayError) as error:
         raise InputError(f"Cannot join a Ray cluster at {address}: {error}") from None

@@ -41,9 +41,7 @@ def print_headline(metrics: dict[str, Any], folder: Path) -> None:
     from mgscale.evaluate.headline import headline, spell
 
     synthetic = "synthetic " if metrics.get("synthetic") else ""
-    echo(
-        f"{metrics['images']} {synthetic}images of {metrics['patients']} {metrics['split']} patients, with 95% intervals:"
-    )
+    echo("{images} {0}images of {patients} {split} patients, with 95% intervals:".format(synthetic, **metrics))
     for name, figure in headline(metrics).items():
         echo(f"  {name:<40}{spell(figure)}")
     echo(f"Report: {folder / 'report.html'}")

@@ -12,7 +12,6 @@ from mgscale.datasets.pixels import looks_like_image
 from mgscale.errors import InputError
 from mgscale.files import MARKER
 
-
 Data = str | Path | Sequence[str | Path]
 
 

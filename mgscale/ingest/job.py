@@ -72,9 +72,9 @@ def fill_store(images: Sequence[Image], root: Path, settings: Settings, weights:
 def refuse_other_settings(store: Store, settings: Settings) -> None:
     changes = differences(store.contents.settings, settings.ingest, "ingest.")
     weights = settings.ingest.weights
-    if not changes and Path(weights).is_file():
-        if checksum(safetensors.numpy.save(fetch_weights(weights))) != store.contents.encoder.checksum:
-            changes = [f"the weights in {weights} have changed"]
+    local = not changes and Path(weights).is_file()
+    if local and checksum(safetensors.numpy.save(fetch_weights(weights))) != store.contents.encoder.checksum:
+        changes = [f"the weights in {weights} have changed"]
     if changes:
         raise InputError(f"{store.root} was made with other settings: {'; '.join(changes)}. Name a new folder.")
 

@@ -15,6 +15,7 @@ import ray.train
 import torch
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
 from mgscale import cluster, progress
 from mgscale.errors import MgscaleError
@@ -35,8 +36,8 @@ def launch(title: str, function: RankFunction[Result], folder: Path, epochs: int
     A job that finds checkpoints in `folder` resumes from the last.
     """
     allocation = cluster.allocate(workers, per_cpu_node=1)
-    config = _LoopbackConfig if cluster.is_private() else TorchConfig
-    trainer = TorchTrainer(
+    make, config = (_PrivateTrainer, _LoopbackConfig) if cluster.is_private() else (TorchTrainer, TorchConfig)
+    trainer = make(
         lambda: _on_rank(function, allocation.threads),
         torch_config=config(timeout_s=_COLLECTIVE_TIMEOUT_S),
         scaling_config=ray.train.ScalingConfig(
@@ -98,6 +99,13 @@ def _checkpoint(state: State) -> None:
             torch.save(state, Path(folder, _STATE))
             checkpoint = ray.train.Checkpoint.from_directory(folder)
         ray.train.report({}, checkpoint, checkpoint_dir_name=f"epoch-{len(state['history'])}")
+
+
+class _PrivateTrainer(TorchTrainer):
+    """Leaves out a cleaner that needs the dashboard, and without it holds up the end of each job by 12 s."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        return [c for c in super()._create_default_callbacks() if not isinstance(c, PlacementGroupCleanerCallback)]
 
 
 class _LoopbackBackend(_TorchBackend):
