@@ -4,6 +4,7 @@ from mgscale.api.inspection import Inspection, inspect
 from mgscale.api.models import evaluate, predict
 from mgscale.api.runs import demo, run, train
 from mgscale.api.stores import graph, ingest
+from mgscale.datasets.discover import Sources
 from mgscale.errors import InputError, MgscaleError
 from mgscale.settings import Settings, load_settings
 
@@ -12,6 +13,7 @@ __all__ = [
     "Inspection",
     "MgscaleError",
     "Settings",
+    "Sources",
     "demo",
     "evaluate",
     "graph",

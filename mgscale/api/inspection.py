@@ -37,11 +37,11 @@ class Inspection:
         }
 
 
-def inspect(data: Data, *, spacing: float | None = None, manifest: str | Path | None = None) -> Inspection:
+def inspect(data: Data, *, manifest: str | Path | None = None) -> Inspection:
     """Read every header and decode every image. `manifest` is a new file to list the usable images in."""
     if manifest and Path(manifest).exists():
         raise InputError(f"{manifest} exists, and its labels would be lost. Name a new file.")
-    catalog = _decoded(load_catalog(data, spacing))
+    catalog = _decoded(load_catalog(data))
     problems = [{"file": image.name, "message": image.problem} for image in catalog if image.problem]
     try:
         stated_splits(catalog)

@@ -26,7 +26,6 @@ def predict(
     data: Data,
     out: str | Path,
     *,
-    spacing: float | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> list[Scored]:
@@ -37,7 +36,7 @@ def predict(
     from mgscale.predict.overlay import draw_overlay
     from mgscale.predict.tables import write_skipped, write_tables
 
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, spacing)
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data)
     numbers = {image.path: number for number, image in enumerate(images, 1)}
 
     def draw(result: Scored, breast: np.ndarray) -> None:
@@ -59,7 +58,6 @@ def evaluate(
     data: Data | None = None,
     out: str | Path | None = None,
     *,
-    spacing: float | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
@@ -74,7 +72,7 @@ def evaluate(
             return evaluate_run(Path(model))
     if not out:
         raise InputError("Name a folder for the results with --out.")
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, spacing)
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data)
     refuse_many_failures(images)
     if not any(image.annotated for image in usable(images)):
         raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
@@ -111,12 +109,12 @@ def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
     return store, marker
 
 
-def _model_and_images(model: str | Path, data: Data, spacing: float | None) -> tuple["Model", list[Image], str]:
+def _model_and_images(model: str | Path, data: Data) -> tuple["Model", list[Image], str]:
     """Also a checksum that changes with either."""
     from mgscale.models.saved import find_model, load_model
 
     folder = find_model(Path(model))
-    images = load_catalog(data, spacing)
+    images = load_catalog(data)
     if not usable(images):
         refuse_many_failures(images)
     announce_skipped(images)

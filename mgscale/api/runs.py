@@ -24,13 +24,12 @@ def run(
     out: str | Path,
     settings: Settings | None = None,
     *,
-    spacing: float | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
     """Ingest, build the graph, train and evaluate, and return the metrics. A repeated call resumes."""
     folder, settings = Path(out), settings or Settings()
-    images = checked_catalog(data, spacing)
+    images = checked_catalog(data)
     refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
     with claim(folder, "run"):
         _refuse_other_training(folder, settings)

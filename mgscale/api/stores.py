@@ -19,12 +19,11 @@ def ingest(
     store: str | Path,
     settings: Settings | None = None,
     *,
-    spacing: float | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> Store:
     """Tile and embed the images into the folder `store`."""
-    images = checked_catalog(data, spacing)
+    images = checked_catalog(data)
     with claim(Path(store), "store"), cluster.on_demand(address) as start_ray:
         return ingested(images, Path(store), settings or Settings(), workers, start_ray)
 
@@ -38,8 +37,8 @@ def graph(store: str | Path, *, address: str | None = None) -> Store:
         return build_graph(opened)
 
 
-def checked_catalog(data: Data, spacing: float | None) -> list[Image]:
-    images = load_catalog(data, spacing)
+def checked_catalog(data: Data) -> list[Image]:
+    images = load_catalog(data)
     refuse_many_failures(images)
     stated_splits(images)
     announce_skipped(images)

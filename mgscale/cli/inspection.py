@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option, echo
 
-from mgscale.cli.options import Data, Spacing
+from mgscale.cli.options import BiradsCut, Data, Spacing, Subset
 
 
 def inspect(
@@ -14,11 +14,13 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     manifest: Annotated[Path | None, Option(metavar="FILE", help="Write the catalog as a manifest.")] = None,
     spacing: Spacing = None,
+    subset: Subset = None,
+    birads_cut: BiradsCut = None,
 ) -> None:
     """Show what the data hold and what is wrong with them."""
     from mgscale import api
 
-    summary = api.inspect(data, spacing=spacing, manifest=manifest).summary()
+    summary = api.inspect(api.Sources(data, spacing, subset, birads_cut), manifest=manifest).summary()
     if as_json:
         echo(json.dumps(summary, indent=2))
         return

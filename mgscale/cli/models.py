@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
-from mgscale.cli.options import Address, Data, Model, Out, Spacing, Workers
+from mgscale.cli.options import Address, BiradsCut, Data, Model, Out, Spacing, Subset, Workers
 
 
 def evaluate(
@@ -13,13 +13,16 @@ def evaluate(
     data: Annotated[list[str] | None, Argument(metavar="[DATA]...", help="Other labelled data.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where the results on DATA go.")] = None,
     spacing: Spacing = None,
+    subset: Subset = None,
+    birads_cut: BiradsCut = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
     """Score a run on its test patients, or a model on other labelled data."""
     from mgscale import api
 
-    print_headline(api.evaluate(model, data, out, spacing=spacing, workers=workers, address=address), out or model)
+    sources = api.Sources(data, spacing, subset, birads_cut) if data else None
+    print_headline(api.evaluate(model, sources, out, workers=workers, address=address), out or model)
 
 
 def predict(
@@ -27,13 +30,16 @@ def predict(
     data: Data,
     out: Out,
     spacing: Spacing = None,
+    subset: Subset = None,
+    birads_cut: BiradsCut = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
     """Find lesions in new images."""
     from mgscale import api
 
-    results = api.predict(model, data, out, spacing=spacing, workers=workers, address=address)
+    sources = api.Sources(data, spacing, subset, birads_cut)
+    results = api.predict(model, sources, out, workers=workers, address=address)
     echo(f"Images read: {len(results)}. Results, for research only: {out}")
 
 

@@ -15,3 +15,5 @@ Seed = Annotated[int | None, Option(help="Decides the split and every random dra
 Workers = Annotated[int | None, Option(min=1, help="How many workers. The default is one for each GPU.")]
 Address = Annotated[str | None, Option(envvar="RAY_ADDRESS", help="A Ray cluster to use instead of a private one.")]
 Spacing = Annotated[float | None, Option(metavar="MM", help="The pixel spacing of files that state none.")]
+Subset = Annotated[Literal["mass", "calc"] | None, Option(help="One official set of CBIS-DDSM, with its own labels.")]
+BiradsCut = Annotated[str | None, Option(metavar="CATEGORY", help="Count this BI-RADS category and up as malignant.")]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option, echo
 
 from mgscale.cli.models import print_headline
-from mgscale.cli.options import Address, Config, Data, Out, Preset, Seed, Spacing, Store, Workers
+from mgscale.cli.options import Address, BiradsCut, Config, Data, Out, Preset, Seed, Spacing, Store, Subset, Workers
 
 
 def demo(
@@ -31,6 +31,8 @@ def run(
     config: Config = None,
     seed: Seed = None,
     spacing: Spacing = None,
+    subset: Subset = None,
+    birads_cut: BiradsCut = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
@@ -38,7 +40,8 @@ def run(
     from mgscale import api
 
     settings = api.load_settings(config, preset=preset, seed=seed)
-    print_headline(api.run(data, out, settings, spacing=spacing, workers=workers, address=address), out)
+    sources = api.Sources(data, spacing, subset, birads_cut)
+    print_headline(api.run(sources, out, settings, workers=workers, address=address), out)
 
 
 def ingest(
@@ -48,6 +51,8 @@ def ingest(
     config: Config = None,
     seed: Seed = None,
     spacing: Spacing = None,
+    subset: Subset = None,
+    birads_cut: BiradsCut = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
@@ -55,7 +60,8 @@ def ingest(
     from mgscale import api
 
     settings = api.load_settings(config, preset=preset, seed=seed)
-    filled = api.ingest(data, store, settings, spacing=spacing, workers=workers, address=address)
+    sources = api.Sources(data, spacing, subset, birads_cut)
+    filled = api.ingest(sources, store, settings, workers=workers, address=address)
     tiles = [entry.tiles for entry in filled.entries if entry.tiles]
     echo(f"{store}: {sum(tiles)} tiles of {len(tiles)} images; {len(filled.entries) - len(tiles)} images skipped.")
 

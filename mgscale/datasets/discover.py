@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from mgscale.datasets.catalog import Image
 from mgscale.datasets.headers import with_header, with_spacing
@@ -12,18 +14,32 @@ from mgscale.datasets.pixels import looks_like_image
 from mgscale.errors import InputError
 from mgscale.files import MARKER
 
-Data = str | Path | Sequence[str | Path]
+Paths = str | Path | Sequence[str | Path]
 
 
-def load_catalog(data: Data, assumed_spacing_mm: float | None = None) -> list[Image]:
+@dataclass(frozen=True)
+class Sources:
+    """Paths to data, with the choices that reading them may need."""
+
+    paths: Paths
+    spacing: float | None = None  # mm a pixel, for files that state none
+    subset: Literal["mass", "calc"] | None = None  # one official set of CBIS-DDSM
+    birads_cut: str | None = None  # the lowest BI-RADS category that counts as malignant
+
+
+Data = Paths | Sources
+
+
+def load_catalog(data: Data) -> list[Image]:
     """Each source is a manifest, a folder with one, a folder of images, or an image.
 
     Images that cannot be used stay in the list, with their `problem`. A file named twice counts once.
     """
     images: dict[str, Image] = {}
-    for source in [data] if isinstance(data, str | Path) else data:
+    sources = data if isinstance(data, Sources) else Sources(data)
+    for source in [sources.paths] if isinstance(sources.paths, str | Path) else sources.paths:
         for image in _load(str(source)):
-            images.setdefault(image.path, with_spacing(image, assumed_spacing_mm))
+            images.setdefault(image.path, with_spacing(image, sources.spacing))
     return list(images.values())
 
 
