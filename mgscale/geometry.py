@@ -75,7 +75,7 @@ def centres(boxes: np.ndarray) -> np.ndarray:
 
 def contains(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
     """[boxes, points]: whether each box holds each (x, y) point."""
-    return ((boxes[:, None, :2] <= points) & (points <= boxes[:, None, 2:])).all(axis=2)
+    return np.all((boxes[:, None, :2] <= points) & (points <= boxes[:, None, 2:]), axis=2)
 
 
 def to_offsets(boxes: np.ndarray, tiles: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def _decoded(catalog: list[Image]) -> list[Image]:
     if not images:
         return catalog
     grid = choose_grid(images, IngestSettings())
-    skipped = {}
+    skipped: dict[str, Image] = {}
     with ThreadPoolExecutor(4) as pool, progress.bar("Inspect", len(images)) as advance:
         for failures in pool.map(lambda image: prepare_all([image], grid)[1], images):
             skipped |= {image.path: image for image in failures}

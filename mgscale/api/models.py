@@ -134,7 +134,8 @@ def _read(
 
     good = usable(images)
     on_ray = workers or address or os.environ.get("RAY_ADDRESS")
-    results, skipped = {}, {}
+    results: dict[str, Scored] = {}
+    skipped: dict[str, Image] = {}
     with progress.bar("Predict", len(good)) as advance:
         for read in read_on_ray(model, good, workers, address) if on_ray else read_here(model, good):
             announce_skipped(read.skipped)

@@ -63,7 +63,7 @@ def prepare(image: Image, grid: Grid) -> Breast:
 
     corners = np.array([[x, y], [x + width, y + height]]) * size / thumbnail.shape[::-1]
     (x0, y0), (x1, y1) = np.rint(corners).astype(int).tolist()
-    working_size = np.rint([x1 - x0, y1 - y0] * spacing / grid.spacing_mm).astype(int).tolist()
+    working_size = np.rint(spacing * [x1 - x0, y1 - y0] / grid.spacing_mm).astype(int).tolist()
     frame = Frame((x0, y0, x1, y1), working_size[0], working_size[1], faces_left(tissue))
 
     working = resize(source[y0:y1, x0:x1], frame.width, frame.height)
@@ -81,7 +81,7 @@ def prepare(image: Image, grid: Grid) -> Breast:
 
 
 def _thumbnail(source: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    width, height = np.rint(source.shape[::-1] * spacing / THUMBNAIL_MM).astype(int).tolist()
+    width, height = np.rint(spacing * source.shape[::-1] / THUMBNAIL_MM).astype(int).tolist()
     # Four samples a millimetre each way are plenty, and spare a pass over every pixel.
     if spacing.max() < THUMBNAIL_MM / 4:
         source = cv2.resize(source, (4 * width, 4 * height), interpolation=cv2.INTER_NEAREST_EXACT)
