@@ -42,6 +42,8 @@ class Image:
     problem: str = ""  # why it is skipped
     failed: bool = False  # skipped as faulty, not merely as unsuitable
     row: int = 0  # its first row in the manifest
+    density: str = ""  # BI-RADS A to D, or the data set's own words
+    scanner: str = ""  # the machine or film digitiser
 
     @property
     def case(self) -> str:

@@ -43,6 +43,7 @@ def read_header(stream: BinaryIO) -> dict[str, Any]:
         "study": str(dataset.get("StudyInstanceUID") or ""),
         "side": side if side in ("L", "R") else "",
         "view": str(dataset.get("ViewPosition") or _VIEW_CODES.get(coded_view, "")).upper(),
+        "scanner": " ".join(str(dataset.get(key) or "") for key in ("Manufacturer", "ManufacturerModelName")).strip(),
         "spacing_x": spacing_x,
         "spacing_y": spacing_y,
         "width": int(dataset.Columns),

@@ -17,7 +17,7 @@ from mgscale.datasets.table import Row, read_table
 from mgscale.errors import ImageError, InputError
 from mgscale.files import write_csv
 
-_IMAGE_COLUMNS = ("patient", "study", "side", "view", "spacing_x", "spacing_y", "split")
+_IMAGE_COLUMNS = ("patient", "study", "side", "view", "spacing_x", "spacing_y", "split", "density", "scanner")
 _BOX_COLUMNS = ("x", "y", "width", "height")
 COLUMNS = ("image", *_IMAGE_COLUMNS, "lesion", "pathology", *_BOX_COLUMNS, "mask")
 
@@ -112,6 +112,8 @@ def _image_fields(row: Row) -> dict[str, Any]:
         "side": row.choice("side", _SIDES),
         "view": row.text("view").upper(),
         "split": row.choice("split", _SPLITS),
+        "density": row.text("density").upper(),
+        "scanner": row.text("scanner"),
         **spacing,
     }
 
