@@ -89,8 +89,14 @@ def _padding(dataset: Dataset) -> tuple[int, int] | None:
     value, limit = dataset.get("PixelPaddingValue"), dataset.get("PixelPaddingRangeLimit")
     if value is None:
         return None
-    low, high = sorted((value, value if limit is None else limit))
+    signed = dataset.get("PixelRepresentation") == 1
+    low, high = sorted(_word(number, signed) for number in (value, value if limit is None else limit))
     return low, high
+
+
+def _word(value: int, signed: bool) -> int:
+    """Some 16-bit tags are signed or not by their context, which implicit VR and careless writers lose."""
+    return (value + 32768) % 65536 - 32768 if signed else value % 65536
 
 
 def _rescale(dataset: Dataset, x: np.ndarray) -> np.ndarray:
@@ -117,7 +123,8 @@ def _window(dataset: Dataset, x: np.ndarray) -> np.ndarray:
 
 def _look_up(dataset: Dataset, lut: Dataset, x: np.ndarray) -> np.ndarray:
     entries, first_input, _bits = lut.LUTDescriptor
-    entries, table = entries % 65536 or 65536, lut.LUTData
+    entries, table = _word(entries, False) or 65536, lut.LUTData
+    first_input = _word(first_input, signed=first_input < 0 or x.min() < 0)
     if isinstance(table, bytes):
         word = "<u2" if dataset.original_encoding[1] else ">u2"
         table = np.frombuffer(table, word if len(table) >= 2 * entries else "u1")
