@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from mgscale.errors import ImageError, InputError, UnsuitableImage
@@ -20,6 +20,8 @@ class Lesion:
     box: Box | None = None  # source pixels; None where the lesion has no place
     mask: str = ""  # the mask file that gave the box
     outline: bytes = b""  # that mask inside the box, as PNG
+    # Found when the image is tiled. The box stays, so that FROC counts the lesion as missed.
+    in_background: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class Image:
     row: int = 0  # its first row in the manifest
     density: str = ""  # BI-RADS A to D, or the data set's own words
     scanner: str = ""  # the machine or film digitiser
+    instance: str = ""  # DICOM's SOPInstanceUID
+    notes: tuple[str, ...] = field(default=(), compare=False)  # what was assumed or repaired, or needs a look
+    fingerprint: str = field(default="", compare=False)  # a checksum of the pixels, once they are decoded
 
     @property
     def case(self) -> str:
@@ -62,6 +67,9 @@ class Image:
 
     def skipped(self, error: ImageError) -> Self:
         return replace(self, problem=str(error), failed=not isinstance(error, UnsuitableImage))
+
+    def noted(self, *notes: str) -> Self:
+        return replace(self, notes=tuple(dict.fromkeys([*self.notes, *filter(None, notes)])))
 
 
 def malignancy(images: Sequence[Image]) -> bool | None:

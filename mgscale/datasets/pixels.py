@@ -16,6 +16,7 @@ from mgscale.datasets import dicom
 from mgscale.datasets.codecs import refuse_cut_codestream
 from mgscale.datasets.tone import stretch
 from mgscale.errors import ImageError
+from mgscale.files import checksum
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "PPM", "TIFF")
@@ -58,6 +59,16 @@ def read_header(path: str) -> dict[str, Any]:
 def read_bytes(path: str) -> bytes:
     with _causes():
         return Path(path).read_bytes()
+
+
+def load(path: str) -> tuple[np.ndarray, str]:
+    """A file's pixels, as `decode` gives them, and the checksum of its bytes."""
+    data = read_bytes(path)
+    return decode(data), checksum(data)
+
+
+def fingerprint(decoded: np.ndarray) -> str:
+    return checksum(np.ascontiguousarray(decoded).data.cast("B"))  # type: ignore[arg-type]
 
 
 def decode(data: bytes, as_mask: bool = False) -> np.ndarray:

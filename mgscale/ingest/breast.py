@@ -8,6 +8,7 @@ from mgscale.errors import ImageError
 
 THUMBNAIL_MM = 1.0  # so the sizes below are in pixels and in millimetres alike
 _BORDER_MM = 12
+_STRAIGHT_BORDER_MM = 24
 _THINNEST_TISSUE_MM = 13
 _SMALLEST_BREAST_MM2 = 300
 
@@ -57,13 +58,28 @@ def _film_borders(grey: np.ndarray) -> np.ndarray:
     """Bright bands along the edges: from each edge, up to the last steep fall in brightness."""
     borders = np.zeros(grey.shape, bool)
     for turns in range(4):
-        band = np.rot90(grey, turns)[: _BORDER_MM + 2]
-        falls = (band[:-2] - band[2:] > 0.12) & (band[:-2] > 0.6)
-        depth = np.where(falls.any(axis=0), len(falls) + 1 - falls[::-1].argmax(axis=0), 0)
+        turned = np.rot90(grey, turns)
+        narrow = _last_fall(turned[: _BORDER_MM + 2])
         # A border runs along most of its edge; the pectoral muscle and a lesion at the edge do not.
-        depth = ndimage.median_filter(depth, len(depth) | 1, mode="reflect")
-        np.rot90(borders, turns)[: len(band)] |= np.arange(len(band))[:, None] < depth
+        narrow = ndimage.median_filter(narrow, len(narrow) | 1, mode="reflect")
+        depth = np.maximum(narrow, _straight_part(_last_fall(turned[: _STRAIGHT_BORDER_MM + 2])))
+        np.rot90(borders, turns)[:] |= np.arange(len(turned))[:, None] < depth
     return borders
+
+
+def _last_fall(band: np.ndarray) -> np.ndarray:
+    falls = (band[:-2] - band[2:] > 0.12) & (band[:-2] > 0.6)
+    return np.where(falls.any(axis=0), len(falls) + 1 - falls[::-1].argmax(axis=0), 0)
+
+
+def _straight_part(depth: np.ndarray) -> np.ndarray | int:
+    """The line that a third of `depth` follows, or 0: a wide or slanted border that the breast partly hides."""
+    along = np.flatnonzero(depth)
+    if len(along) < len(depth) / 3:
+        return 0
+    dx, dy, x, y = cv2.fitLine(np.array([along, depth[along]], np.float32).T, cv2.DIST_L1, 0, 0.1, 0.01).ravel()
+    line = y + (np.arange(len(depth)) - x) * dy / dx
+    return line if abs(dy) < 0.07 and (np.abs(depth - line)[along] < 1.5).sum() >= len(depth) / 3 else 0
 
 
 def _refuse_negative(grey: np.ndarray) -> None:

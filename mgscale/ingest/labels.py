@@ -16,7 +16,7 @@ LEAST_COVER = 0.25
 class TileLabels:
     label: np.ndarray  # uint8 [tiles], see `mgscale.classes`
     offsets: np.ndarray  # float32 [tiles, 4]: the lesion on the tile as in `geometry.to_offsets`, or NaN
-    in_background: int  # lesions that no tile touches
+    in_background: int  # lesions that lie wholly outside the breast
 
 
 def label_tiles(image: Image, frame: Frame, grid: Grid, cells: np.ndarray) -> TileLabels:
@@ -26,7 +26,7 @@ def label_tiles(image: Image, frame: Frame, grid: Grid, cells: np.ndarray) -> Ti
     """
     tiles = frame.to_source(grid.boxes(cells))
     located = [lesion for lesion in image.lesions if lesion.box]
-    cover = np.array([_cover(lesion, tiles) for lesion in located]).reshape(-1, len(cells))
+    cover = np.array([_cover(x, tiles) * (not x.in_background) for x in located]).reshape(-1, len(cells))
     in_background = int((cover.max(axis=1) == 0).sum())
     label = np.full(len(cells), NORMAL if image.fully_located and not in_background else UNLABELLED, np.uint8)
     offsets = np.full((len(cells), 4), np.nan, np.float32)

@@ -1,15 +1,14 @@
 """From a file to a normalised, tiled breast."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from mgscale.datasets import pixels
-from mgscale.datasets.catalog import Image
+from mgscale.datasets.catalog import Image, Lesion
 from mgscale.errors import ImageError
-from mgscale.files import checksum
 from mgscale.geometry import Frame, Grid, resize
 from mgscale.ingest.breast import THUMBNAIL_MM, faces_left, find_breast
 from mgscale.settings import IngestSettings
@@ -25,6 +24,7 @@ class Breast:
     cells: np.ndarray  # [tiles, 2] int16 (row, column) of the tiles with tissue, in reading order
     frame: Frame
     file_checksum: str
+    fingerprint: str  # of the source's pixels, whatever file they are in
 
 
 def choose_grid(images: Sequence[Image], settings: IngestSettings) -> Grid:
@@ -40,16 +40,18 @@ def prepare_all(images: Sequence[Image], grid: Grid) -> tuple[list[tuple[Image, 
     breasts, skipped = [], []
     for image in images:
         try:
-            breasts.append((image, prepare(image, grid)))
+            breast = prepare(image, grid)
         except ImageError as error:
             skipped.append(image.skipped(error))
+            continue
+        lesions = tuple(replace(lesion, in_background=_in_background(lesion, breast)) for lesion in image.lesions)
+        breasts.append((replace(image, lesions=lesions, fingerprint=breast.fingerprint), breast))
     return breasts, skipped
 
 
 def prepare(image: Image, grid: Grid) -> Breast:
     """Raises `ImageError` for a file that is unreadable, truncated or blank."""
-    data = pixels.read_bytes(image.path)
-    source = pixels.decode(data)
+    source, file_checksum = pixels.load(image.path)
     spacing = np.array([image.spacing_x, image.spacing_y])
     size = np.array(source.shape[::-1])
 
@@ -77,7 +79,15 @@ def prepare(image: Image, grid: Grid) -> Breast:
 
     share = cv2.resize(on_grid(mask), None, fx=1 / grid.tile_px, fy=1 / grid.tile_px, interpolation=cv2.INTER_AREA)
     cells = np.argwhere(share >= min(_LEAST_TISSUE * 255, share.max())).astype(np.int16)
-    return Breast(on_grid(working), cells, frame, checksum(data))
+    return Breast(on_grid(working), cells, frame, file_checksum, pixels.fingerprint(source))
+
+
+def _in_background(lesion: Lesion, breast: Breast) -> bool:
+    """A tile at the skin reaches into the air, so it is the breast's own pixels that decide."""
+    if lesion.box is None:
+        return False
+    x0, y0, x1, y1 = breast.frame.to_working(lesion.box)[0].clip(0)
+    return not breast.pixels[int(y0) : int(np.ceil(y1)), int(x0) : int(np.ceil(x1))].any()
 
 
 def _thumbnail(source: np.ndarray, spacing: np.ndarray) -> np.ndarray:
