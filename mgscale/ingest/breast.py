@@ -50,8 +50,15 @@ def faces_left(breast: np.ndarray) -> bool:
 def _air_level(grey: np.ndarray) -> float:
     """A level just above the air, which on film is neither black nor even."""
     local_range = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    air = grey[(local_range < 0.02) & (grey < 0.25)]
+    air = grey[(local_range < 0.02) & (grey < 0.25) & ~_margins(grey)]
     return 0.04 + (float(np.percentile(air, 70)) if air.size > 0.03 * grey.size else 0)
+
+
+def _margins(grey: np.ndarray) -> np.ndarray:
+    """Black rows and columns that were added around a film whose own air is lighter."""
+    black = grey <= 0
+    margins = black.all(axis=0) | black.all(axis=1, keepdims=True)
+    return margins & (black[~margins].mean() < 0.1)
 
 
 def _film_borders(grey: np.ndarray) -> np.ndarray:

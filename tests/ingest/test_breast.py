@@ -44,6 +44,11 @@ def test_a_wide_or_slanted_border_is_left_out(at_chest, at_nipple):
     assert overlap(found, truth & ~border) > 0.96
 
 
+def test_black_margins_are_not_taken_for_the_air_of_a_grey_film():
+    picture, truth = (np.pad(part, [(0, 0), (150, 150)]) for part in film(air=0.12))
+    assert overlap(find_breast(picture), truth) > 0.97
+
+
 def test_a_bright_lesion_at_the_chest_wall_is_no_border():
     picture, _ = film()
     cv2.circle(picture, (0, 120), 11, 1, -1)
