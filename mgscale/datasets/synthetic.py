@@ -20,6 +20,40 @@ _CASES = [
     ("calcification", "benign"),
     None,
 ]
+# What a Digital Mammography X-Ray Image must hold (PS3.3 A.27), beside what `to_dicom` works out.
+_FIXED_HEADER: dict = {
+    "SpecificCharacterSet": "ISO_IR 192",
+    "SOPClassUID": uid.DigitalMammographyXRayImageStorageForPresentation,
+    "Modality": "MG",
+    "PresentationIntentType": "FOR PRESENTATION",
+    "ImageType": ["DERIVED", "PRIMARY", ""],
+    "ImageComments": "Synthetic",
+    "StudyDate": "20000101",
+    "StudyTime": "120000",
+    "StudyID": "1",
+    "SeriesNumber": 1,
+    "InstanceNumber": 1,
+    "OrganExposed": "BREAST",
+    "PositionerType": "NONE",
+    "PixelIntensityRelationship": "LOG",
+    "RescaleIntercept": 0,
+    "RescaleSlope": 1,
+    "RescaleType": "US",
+    "BurnedInAnnotation": "NO",
+    "LossyImageCompression": "00",
+}
+_UNKNOWN_HEADER: dict = dict.fromkeys(
+    [
+        "PatientBirthDate",
+        "PatientSex",
+        "AccessionNumber",
+        "ReferringPhysicianName",
+        "Manufacturer",
+        "DetectorType",
+        "AcquisitionContextSequence",
+    ]
+)
+_VIEWS = {"CC": ("399162004", "cranio-caudal"), "MLO": ("399368009", "medio-lateral oblique")}
 
 
 def draw_breast(
@@ -67,16 +101,24 @@ def draw_breast(
 def to_dicom(picture: np.ndarray, image: Image, monochrome1: bool = False) -> Dataset:
     """A 12-bit picture with the patient, study, side, view and spacing of `image`."""
     dataset = Dataset()
-    dataset.SOPClassUID = uid.DigitalMammographyXRayImageStorageForPresentation
-    dataset.Modality, dataset.PresentationIntentType = "MG", "FOR PRESENTATION"
+    dataset.update(_FIXED_HEADER)
+    dataset.update(_UNKNOWN_HEADER)
     dataset.PatientName, dataset.PatientID = "Synthetic^Phantom", image.patient
     dataset.StudyInstanceUID = uid.generate_uid(entropy_srcs=[image.patient, image.study])
     dataset.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[image.patient, image.study, image.name, "series"])
     dataset.SOPInstanceUID = uid.generate_uid(entropy_srcs=[image.patient, image.study, image.name, "image"])
     dataset.ImageLaterality, dataset.ViewPosition = image.side, image.view
+    outward, medial = ("P", "L") if image.side == "R" else ("A", "R")
+    dataset.PatientOrientation = [outward, f"F{medial}" if image.view == "MLO" else medial]
+    dataset.AnatomicRegionSequence = [_code("76752008", "Breast")]
+    if image.view in _VIEWS:
+        dataset.ViewCodeSequence = [_code(*_VIEWS[image.view])]
+        dataset.ViewCodeSequence[0].ViewModifierCodeSequence = []
     dataset.ImagerPixelSpacing = [image.spacing_y, image.spacing_x]
     dataset.WindowCenter, dataset.WindowWidth = (WHITE + 1) // 2, WHITE + 1
     stored, photometric = (WHITE - picture, "MONOCHROME1") if monochrome1 else (picture, "MONOCHROME2")
+    dataset.PresentationLUTShape = "INVERSE" if monochrome1 else "IDENTITY"
+    dataset.PixelIntensityRelationshipSign = 1 if monochrome1 else -1
     dataset.set_pixel_data(stored, photometric, WHITE.bit_length(), generate_instance_uid=False)
     return dataset
 
@@ -97,6 +139,12 @@ def write_collection(manifest: Path, patients: int = 60, spacing_mm: float = 0.2
             to_dicom(picture, image, monochrome1=number % 3 == 0).save_as(path, enforce_file_format=True)
             images.append(replace(image, lesions=lesions))
     write_manifest(images, manifest)
+
+
+def _code(value: str, meaning: str) -> Dataset:
+    item = Dataset()
+    item.CodeValue, item.CodingSchemeDesignator, item.CodeMeaning = value, "SCT", meaning
+    return item
 
 
 def _mass(rng: np.random.Generator, x: np.ndarray, y: np.ndarray, radius: float, malignant: bool) -> np.ndarray:
