@@ -12,6 +12,7 @@ from mgscale.evaluate.findings import Finding, Scored
 from mgscale.geometry import centres, contains
 
 FALSE_MARKS = (0.25, 0.5, 1, 2, 4)
+HEADLINE_FALSE_MARKS = 1
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,17 @@ class Marks:
 
     images: list[Image]
     score: np.ndarray
-    hit: np.ndarray
-    patients: list[str]
+    image: np.ndarray  # indices into `images`
+    lesion: np.ndarray  # indices into that image's lesions, or -1 for a false mark
+
+    @property
+    def hit(self) -> np.ndarray:
+        return self.lesion >= 0
+
+    def threshold(self, false_marks: float) -> float:
+        """The lowest finding's score that keeps within `false_marks` an image. Infinite if none does."""
+        too_many = np.sort(self.score[~self.hit])[::-1][int(false_marks * len(self.images)) :]
+        return float(self.score[self.score > too_many.max(initial=-np.inf)].min(initial=np.inf))
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """False marks an image and sensitivity, as the threshold falls."""
@@ -50,19 +60,21 @@ def mark(results: Sequence[Scored], skipped: Sequence[Image]) -> Marks:
     return Marks(
         [result.image for result in read] + [image for image in skipped if image.fully_located and image.lesions],
         np.array([finding.score for result in read for finding in result.findings]),
-        np.array([hit is not None for result in read for hit in match(result.findings, result.image)], bool),
-        [result.image.case for result in read for _ in result.findings],
+        np.array([index for index, result in enumerate(read) for _ in result.findings], int),
+        np.array([-1 if hit is None else hit for r in read for hit in match(r.findings, r.image)], int),
     )
 
 
 def sensitivities(marks: Marks, bootstrap: Bootstrap) -> dict[str, Any]:
-    images = bootstrap.count(bootstrap.index(image.case for image in marks.images))[0]
+    patients = bootstrap.index(image.case for image in marks.images)
+    images = bootstrap.count(patients)[0]
     lesions = bootstrap.count(bootstrap.index(image.case for image in marks.images for _ in image.lesions))[0]
-    sweep = bootstrap.sweep(marks.score, marks.hit, bootstrap.index(marks.patients), np.outer(FALSE_MARKS, images))
+    sweep = bootstrap.sweep(marks.score, marks.hit, patients[marks.image], np.outer(FALSE_MARKS, images))
     return {
         "images": len(marks.images),
         "lesions": int(lesions[0]),
         "sensitivity": {
             f"{rate:g}": ratio(found, lesions) for rate, found in zip(FALSE_MARKS, sweep.found, strict=True)
         },
+        "threshold": {f"{rate:g}": t if np.isfinite(t := marks.threshold(rate)) else None for rate in FALSE_MARKS},
     }

@@ -5,6 +5,11 @@ from typing import Any
 
 
 def headline(metrics: dict[str, Any]) -> dict[str, Any]:
+    if metrics["protocol"] == "tile":
+        return {
+            "Tile AUC, transductive": metrics["tile"]["lesion"]["auc"],
+            "Tile average precision, transductive": metrics["tile"]["lesion"]["average_precision"],
+        }
     return {
         "Lesions found at 1 false mark an image": metrics["froc"]["sensitivity"]["1"],
         "Image AUC, malignant or not": metrics["image"]["auc"],

@@ -1,6 +1,5 @@
-"""Every figure of an evaluation, each with its patient-bootstrap interval. docs/formats.md lists them."""
+"""Every figure of an evaluation, each with its patient-bootstrap interval. docs/results.md lists them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,28 +7,13 @@ from typing import Any
 import numpy as np
 
 from mgscale.classes import CLASSES, NORMAL, UNLABELLED
-from mgscale.datasets.catalog import Image, malignancy
+from mgscale.datasets.catalog import Image
 from mgscale.evaluate import froc
-from mgscale.evaluate.bootstrap import DRAWS, Bootstrap, interval, ratio
+from mgscale.evaluate.bootstrap import DRAWS, Bootstrap, ratio
 from mgscale.evaluate.findings import Scored, by_breast, lesion_score
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """Cases with a score and a known answer."""
-
-    score: np.ndarray
-    positive: np.ndarray
-    patient: np.ndarray
-
-    def figures(self, bootstrap: Bootstrap) -> dict[str, Any]:
-        sweep = bootstrap.sweep(self.score, self.positive, self.patient)
-        return {
-            "positives": int(self.positive.sum()),
-            "negatives": int((~self.positive).sum()),
-            "auc": interval(sweep.auc),
-            "average_precision": interval(sweep.average_precision),
-        }
+from mgscale.evaluate.groups import by_group
+from mgscale.evaluate.privacy import skip_causes
+from mgscale.evaluate.ranking import Ranking
 
 
 @dataclass(frozen=True)
@@ -39,18 +23,25 @@ class Evaluation:
     marks: froc.Marks
 
 
-def evaluate(results: Sequence[Scored], skipped: Sequence[Image], classes: Sequence[str]) -> Evaluation:
-    """`skipped` are the held-out images that have no result. `classes` are those the model was taught."""
+def evaluate(
+    results: Sequence[Scored], skipped: Sequence[Image], classes: Sequence[str], protocol: str = "patient"
+) -> Evaluation:
+    """`skipped` are the held-out images that have no result. `classes` are those the model was taught.
+
+    Under the `tile` protocol the model has seen part of every image, so only held-out tiles are scored.
+    """
     images = [result.image for result in results]
     bootstrap = Bootstrap(image.case for image in [*images, *skipped])
-    tile_ranking, tile_figures = _tiles(results, classes, bootstrap)
+    tile_ranking, tile_figures = _tiles(results, classes, bootstrap, protocol)
     rankings = {"tile": tile_ranking}
-    marks = froc.mark(results, skipped)
-    left_out = sum(not image.fully_located for image in images)
+    whole, lost = (results, skipped) if protocol == "patient" else ([], [])
+    marks = froc.mark(whole, lost)
+    left_out = len(results) - sum(result.image.fully_located for result in whole)
     metrics = {
+        "protocol": protocol,
         "patients": len({image.case for image in images}),
         "images": len(images),
-        "skipped": dict(Counter(image.problem for image in skipped)),
+        "skipped": skip_causes(skipped),
         "bootstrap_draws": DRAWS,
         "tile": tile_figures,
         "froc": froc.sensitivities(marks, bootstrap) | {"images_left_out": left_out},
@@ -64,17 +55,14 @@ def evaluate(results: Sequence[Scored], skipped: Sequence[Image], classes: Seque
         "breast": [(views[breast], p) for breast, p in by_breast(results).items()],
     }
     for level, cases in levels.items():
-        known = [(own, p) for own, p in cases if p is not None and malignancy(own) is not None]
-        rankings[level] = Ranking(
-            np.array([p for _, p in known]),
-            np.array([malignancy(own) for own, _ in known], bool),
-            bootstrap.index(own[0].case for own, _ in known),
-        )
-        metrics[level] = rankings[level].figures(bootstrap) | {"left_out": len(cases) - len(known)}
-    return Evaluation(metrics, rankings, marks)
+        ranking = rankings[level] = Ranking.of_malignancy(cases if whole else [], bootstrap)
+        metrics[level] = ranking.figures(bootstrap) | {"left_out": len(cases) - len(ranking.score)}
+    return Evaluation(metrics | {"groups": by_group(whole, marks, bootstrap)}, rankings, marks)
 
 
-def _tiles(results: Sequence[Scored], classes: Sequence[str], bootstrap: Bootstrap) -> tuple[Ranking, dict[str, Any]]:
+def _tiles(
+    results: Sequence[Scored], classes: Sequence[str], bootstrap: Bootstrap, protocol: str
+) -> tuple[Ranking, dict[str, Any]]:
     probabilities = np.concatenate([result.probabilities for result in results])
     label = np.concatenate([result.tiles.label for result in results])
     touched = np.concatenate([result.tiles.touched for result in results])
@@ -83,16 +71,14 @@ def _tiles(results: Sequence[Scored], classes: Sequence[str], bootstrap: Bootstr
     def ranking(score: np.ndarray, positive: np.ndarray, among: np.ndarray) -> Ranking:
         return Ranking(score[among], positive[among], patient[among])
 
-    score, labelled, classified = (
-        lesion_score(probabilities),
-        label != UNLABELLED,
-        np.bitwise_count(label) == 1,
-    )
+    score, labelled, classified = lesion_score(probabilities), label != UNLABELLED, np.bitwise_count(label) == 1
+    # In a tile split, an unlabelled tile on a lesion may be a training tile.
+    with_grazed = (labelled | touched) & (protocol == "patient")
     lesion = ranking(score, label != NORMAL, labelled)
     by_class = {}
     for index, name in enumerate(CLASSES):
         figures = ranking(probabilities[:, index], label == 1 << index, classified).figures(bootstrap)
-        untaught = {} if name in classes else {"auc": None, "average_precision": None}
+        untaught = {} if name in classes else dict.fromkeys(["auc", "average_precision", "brier"])
         by_class[name] = {"trained": name in classes, **figures, **untaught}
 
     n = len(CLASSES)
@@ -101,7 +87,7 @@ def _tiles(results: Sequence[Scored], classes: Sequence[str], bootstrap: Bootstr
     confusion = bootstrap.count(patient[classified], n * truth + predicted, n * n).reshape(n, n, -1)
     return lesion, {
         "lesion": lesion.figures(bootstrap),
-        "any_overlap": ranking(score, label != NORMAL, labelled | touched).figures(bootstrap),
+        "any_overlap": ranking(score, label != NORMAL, with_grazed).figures(bootstrap),
         "left_out": int((~labelled).sum()),
         "classes": by_class,
         "confusion": {
