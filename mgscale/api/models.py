@@ -1,7 +1,6 @@
 """Using a trained model: scoring held-out patients, and reading new images."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failur
 from mgscale.datasets.discover import Data, load_catalog
 from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored
-from mgscale.files import checksum_json, checksum_path, file_stamp, write_bytes, write_json
+from mgscale.files import checksum_json, checksum_path, file_stamp
 from mgscale.folders import claim, read_marker
 from mgscale.graphstore.store import Store, open_store
 
@@ -29,25 +28,22 @@ def predict(
     workers: int | None = None,
     address: str | None = None,
 ) -> list[Scored]:
-    """Read images with a model, or with a run's, and write the tables and overlays into `out`.
+    """Read images with a model, or with a run's, and write the tables, overlays and case browser into `out`.
 
     The work stays in this process unless `workers` or `address` is given.
     """
-    from mgscale.predict.overlay import draw_overlay
+    from mgscale.predict.outputs import image_writer
     from mgscale.predict.tables import write_skipped, write_tables
+    from mgscale.report.gallery import Gallery
+    from mgscale.report.predictions import write_predictions
 
     folder, (loaded, images, identity) = Path(out), _model_and_images(model, data)
-    numbers = {image.path: number for number, image in enumerate(images, 1)}
-
-    def draw(result: Scored, breast: np.ndarray) -> None:
-        stem = re.sub(r"[^\w.-]+", "_", Path(result.image.path).stem)[:50]
-        name = f"{numbers[result.image.path]:05}_{stem}.png"
-        write_bytes(folder / "overlays" / name, draw_overlay(result, breast, loaded.card.grid))
-
-    with claim(folder, "predictions", identity):
-        results, images = _read(loaded, images, workers, address, draw)
+    gallery = Gallery(images, loaded.card.grid, suspect_first=True)
+    with claim(folder, "predictions", identity), image_writer(folder, images, loaded.card.grid) as write:
+        results, images = _read(loaded, images, workers, address, write, gallery.add)
         write_tables(results, folder)
         write_skipped(images, folder)
+        write_predictions(folder, loaded.card, images, gallery)
     # Only now, so that the results of the good images are not lost.
     refuse_many_failures(images)
     return results
@@ -63,6 +59,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run on its test patients or, given `data` and `out`, a model on other labelled data."""
     from mgscale.predict.tables import write_skipped, write_tables
+    from mgscale.report.evaluation import write_evaluation
+    from mgscale.report.gallery import Gallery
 
     if not data:
         if out:
@@ -76,17 +74,21 @@ def evaluate(
     refuse_many_failures(images)
     if not any(image.annotated for image in usable(images)):
         raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
+    gallery = Gallery(images, loaded.card.grid)
     with claim(folder, "evaluation", identity):
-        results, images = _read(loaded, images, workers, address, lambda result, breast: None)
+        results, images = _read(loaded, images, workers, address, gallery.add)
         refuse_many_failures(images)
         write_tables(results, folder)
         write_skipped(images, folder)
-        return _report(loaded, results, [image for image in images if image.problem], folder, {"split": "external"})
+        skipped = [image for image in images if image.problem]
+        return write_evaluation(folder, loaded.card, results, skipped, gallery, {"split": "external"})
 
 
 def evaluate_run(folder: Path) -> dict[str, Any]:
     from mgscale.models.saved import load_model
     from mgscale.predict.stored import score_stored
+    from mgscale.report.evaluation import write_evaluation
+    from mgscale.report.gallery import stored_gallery
 
     store, marker = _run_store(folder)
     model, split = load_model(folder / "model"), marker["split"]
@@ -96,7 +98,8 @@ def evaluate_run(folder: Path) -> dict[str, Any]:
     results = list(score_stored(model, store, {patient for patient in split if split[patient] == name}))
     skipped = [image for image in store.images if image.problem]
     facts = {"split": name, "synthetic": bool(marker.get("synthetic")), "skipped_in_all_splits": len(skipped)}
-    return _report(model, results, [image for image in skipped if split.get(image.patient) == name], folder, facts)
+    lost = [image for image in skipped if split.get(image.patient) == name]
+    return write_evaluation(folder, model.card, results, lost, stored_gallery(store, results), facts)
 
 
 def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
@@ -127,7 +130,7 @@ def _read(
     images: Sequence[Image],
     workers: int | None,
     address: str | None,
-    show: Callable[[Scored, np.ndarray], None],
+    *shows: Callable[[list[tuple[Scored, np.ndarray]]], None],
 ) -> tuple[list[Scored], list[Image]]:
     """The results in the order of the input, and the images again with those that failed marked."""
     from mgscale.predict.images import read_here, read_on_ray
@@ -140,21 +143,8 @@ def _read(
         for read in read_on_ray(model, good, workers, address) if on_ray else read_here(model, good):
             announce_skipped(read.skipped)
             skipped |= {image.path: image for image in read.skipped}
-            for result, breast in read.results:
-                results[result.image.path] = result
-                show(result, breast)
+            results |= {result.image.path: result for result, _ in read.results}
+            for show in shows:
+                show(read.results)
             advance(len(read.results) + len(read.skipped))
     return [results[i.path] for i in good if i.path in results], [skipped.get(i.path, i) for i in images]
-
-
-def _report(
-    model: "Model", results: list[Scored], skipped: list[Image], folder: Path, facts: dict[str, Any]
-) -> dict[str, Any]:
-    from mgscale.evaluate.metrics import evaluate
-    from mgscale.report.page import write_report
-
-    evaluation = evaluate(results, skipped, model.card.classes)
-    metrics = facts | evaluation.metrics
-    write_json(folder / "metrics.json", metrics)
-    write_report(folder / "report.html", model.card, metrics, evaluation)
-    return metrics

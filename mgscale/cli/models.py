@@ -41,13 +41,17 @@ def predict(
     sources = api.Sources(data, spacing, subset, birads_cut)
     results = api.predict(model, sources, out, workers=workers, address=address)
     echo(f"Images read: {len(results)}. Results, for research only: {out}")
+    echo(f"Case browser: {out / 'report.html'}")
 
 
 def print_headline(metrics: dict[str, Any], folder: Path) -> None:
     from mgscale.evaluate.headline import headline, spell
 
     synthetic = "synthetic " if metrics.get("synthetic") else ""
-    echo("{images} {0}images of {patients} {split} patients, with 95% intervals:".format(synthetic, **metrics))
+    scored = "{images} {0}images of {patients} {split} patients"
+    if metrics["protocol"] == "tile":
+        scored = "Transductive: held-out tiles of {images} {0}images that training also saw"
+    echo(f"{scored.format(synthetic, **metrics)}, with 95% intervals:")
     for name, figure in headline(metrics).items():
         echo(f"  {name:<40}{spell(figure)}")
     echo(f"Report: {folder / 'report.html'}")

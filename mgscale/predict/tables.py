@@ -1,4 +1,4 @@
-"""The tables that `predict` writes. docs/formats.md describes them."""
+"""The tables that `predict` writes. docs/results.md describes them."""
 
 from collections.abc import Sequence
 from pathlib import Path

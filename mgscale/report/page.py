@@ -1,27 +1,40 @@
-"""Filling in the report's template."""
+"""Filling in the templates."""
 
-import base64
+import math
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mgscale.classes import CLASSES
-from mgscale.evaluate.headline import headline, spell
-from mgscale.evaluate.metrics import Evaluation
+from mgscale import __version__
+from mgscale.evaluate.headline import spell
 from mgscale.files import write_text
-from mgscale.models.saved import Card
-from mgscale.report.figures import draw_figures, to_svg
+from mgscale.predict.overlay import HEAT_OPACITY, LEAST_SCORE
+from mgscale.report.gallery import Gallery, data_url
+from mgscale.report.wording import CLASS_NAMES
 
 
-def write_report(path: Path, card: Card, metrics: dict[str, Any], evaluation: Evaluation) -> None:
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """All values are escaped. `base.html` gives a template its style and its research notice."""
     environment = Environment(loader=PackageLoader("mgscale.report"), autoescape=True, undefined=StrictUndefined)
-    environment.filters["figure"] = spell
-    figures = {
-        title: base64.b64encode(to_svg(f).encode()).decode() for title, f in draw_figures(card, evaluation).items()
+    environment.filters |= {"figure": spell, "counted": _counted, "svg_url": lambda svg: data_url("image/svg+xml", svg)}
+    write_text(path, environment.get_template(template).render(version=__version__, class_names=CLASS_NAMES, **values))
+
+
+def write_browsable(
+    folder: Path, template: str, gallery: Gallery, threshold: float | None = None, judged: bool = True, **values: Any
+) -> None:
+    """A page with the case browser, and the table that maps its case numbers back."""
+    cases = gallery.cases(judged)
+    browser = {
+        "cases": cases,
+        "shown": sum(len(case["views"]) for case in cases),
+        "threshold": LEAST_SCORE if threshold is None else math.floor(threshold * 1000) / 1000,
+        "opacity": HEAT_OPACITY,
     }
-    template = environment.get_template("report.html")
-    write_text(
-        path,
-        template.render(card=card, metrics=metrics, headline=headline(metrics), figures=figures, classes=CLASSES),
-    )
+    gallery.write_key(folder / "cases.csv")
+    write_page(folder / "report.html", template, browser=browser, **values)
+
+
+def _counted(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' if noun and number != 1 else ''}".strip()
