@@ -1,5 +1,8 @@
 """The commands that use a trained model."""
 
+import atexit
+import gc
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +39,7 @@ def predict(
     address: Address = None,
 ) -> None:
     """Find lesions in new images."""
+    _load_for_good("mgscale.api", "mgscale.predict.images")
     from mgscale import api
 
     sources = api.Sources(data, spacing, subset, birads_cut)
@@ -55,3 +59,15 @@ def print_headline(metrics: dict[str, Any], folder: Path) -> None:
     for name, figure in headline(metrics).items():
         echo(f"  {name:<40}{spell(figure)}")
     echo(f"Report: {folder / 'report.html'}")
+
+
+def _load_for_good(*modules: str) -> None:
+    """Import, and spare the garbage collector its passes over torch's objects, here and at exit."""
+    gc.disable()
+    try:
+        for module in modules:
+            import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)

@@ -13,6 +13,8 @@ from mgscale.predict.overlay import HEAT_OPACITY, LEAST_SCORE
 from mgscale.report.gallery import Gallery, data_url
 from mgscale.report.wording import CLASS_NAMES
 
+_LOWEST_START = 0.1  # a model with few false marks reaches its allowance only among scores near zero
+
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     """All values are escaped. `base.html` gives a template its style and its research notice."""
@@ -29,7 +31,7 @@ def write_browsable(
     browser = {
         "cases": cases,
         "shown": sum(len(case["views"]) for case in cases),
-        "threshold": LEAST_SCORE if threshold is None else math.floor(threshold * 1000) / 1000,
+        "threshold": LEAST_SCORE if threshold is None else max(math.floor(threshold * 1000) / 1000, _LOWEST_START),
         "opacity": HEAT_OPACITY,
     }
     gallery.write_key(folder / "cases.csv")

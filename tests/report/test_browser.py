@@ -58,6 +58,7 @@ def test_a_runs_report_states_its_figures_and_every_slider_redraws(visit, finish
     assert page.locator(".headline b").first.inner_text() == f"{metrics['froc']['sensitivity']['1']['value']:.2f}"
     assert page.locator(".plots img").evaluate_all("(all) => all.map((img) => img.naturalWidth > 0)") == [True] * 6
     assert page.locator("#views canvas").count() == 2
+    assert page.locator("#marks .finding").count() < 10  # it does not open on a clutter of scores near zero
     for slider, values in {"#opacity": ("0", "1"), "#threshold": ("1", "0"), "#zoom": ("1", "4")}.items():
         seen = set()
         for value in values:
