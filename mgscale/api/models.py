@@ -12,6 +12,7 @@ from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failur
 from mgscale.datasets.discover import Data, load_catalog
 from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored
+from mgscale.evaluate.privacy import skip_causes
 from mgscale.files import checksum_json, checksum_path, file_stamp
 from mgscale.folders import claim, read_marker
 from mgscale.graphstore.store import Store, open_store
@@ -99,6 +100,7 @@ def evaluate_run(folder: Path) -> dict[str, Any]:
     skipped = [image for image in store.images if image.problem]
     facts = {"split": name, "synthetic": bool(marker.get("synthetic")), "skipped_in_all_splits": len(skipped)}
     lost = [image for image in skipped if split.get(image.patient) == name]
+    facts["skipped_elsewhere"] = skip_causes(image for image in skipped if split.get(image.patient) != name)
     return write_evaluation(folder, model.card, results, lost, stored_gallery(store, results), facts)
 
 

@@ -31,12 +31,12 @@ class Ranking:
         return bool(self.positive.any() and not self.positive.all())
 
     def figures(self, bootstrap: Bootstrap) -> dict[str, Any]:
-        sweep = bootstrap.sweep(self.score, self.positive, self.patient)
+        sweep = bootstrap.sweep(self.score, self.positive, self.patient) if self.has_both else None
         squared_error = np.bincount(self.patient, (self.score - self.positive) ** 2, len(bootstrap.copies))
         return {
             "positives": int(self.positive.sum()),
             "negatives": int((~self.positive).sum()),
-            "auc": interval(sweep.auc),
-            "average_precision": interval(sweep.average_precision),
+            "auc": sweep and interval(sweep.auc),
+            "average_precision": sweep and interval(sweep.average_precision),
             "brier": ratio(squared_error @ bootstrap.copies, bootstrap.count(self.patient)[0]),
         }

@@ -13,6 +13,7 @@ from mgscale.evaluate.findings import Scored, by_breast
 from mgscale.files import staged, write_csv
 
 _BOX = ("x", "y", "width", "height")
+_IMAGES_A_ROW_GROUP = 1000
 
 
 def write_tables(results: Sequence[Scored], folder: Path) -> None:
@@ -30,16 +31,21 @@ def write_tables(results: Sequence[Scored], folder: Path) -> None:
     breasts = ([*_breast(first_view[key]), p, first_view[key].name] for key, p in by_breast(results).items())
     write_csv(folder / "breasts.csv", ["patient", "study", "side", "p_malignant", "first_image"], breasts)
 
-    boxes = _corner_and_size(np.concatenate([np.empty((0, 4)), *(r.boxes for r in results)]))
-    probabilities = np.concatenate([np.empty((0, len(CLASSES)), np.float32), *(r.probabilities for r in results)])
-    owner = np.repeat(np.arange(len(results)), [len(r.boxes) for r in results])
-    columns = [pa.array([r.image.name for r in results], pa.string()).take(owner), *boxes.T, *probabilities.T]
-    with staged(folder / "tiles.parquet") as partial:
-        pq.write_table(pa.table(columns, ["image", *_BOX, *(f"p_{name}" for name in CLASSES)]), partial)
+    with staged(folder / "tiles.parquet") as partial, pq.ParquetWriter(partial, _tiles([]).schema) as writer:
+        for start in range(0, len(results), _IMAGES_A_ROW_GROUP):
+            writer.write_table(_tiles(results[start : start + _IMAGES_A_ROW_GROUP]))
 
 
 def write_skipped(images: Sequence[Image], folder: Path) -> None:
     write_csv(folder / "skipped.csv", ["image", "reason"], ([i.name, i.problem] for i in images if i.problem))
+
+
+def _tiles(results: Sequence[Scored]) -> pa.Table:
+    boxes = _corner_and_size(np.concatenate([np.empty((0, 4)), *(r.boxes for r in results)]))
+    probabilities = np.concatenate([np.empty((0, len(CLASSES)), np.float32), *(r.probabilities for r in results)])
+    owner = np.repeat(np.arange(len(results)), [len(r.boxes) for r in results])
+    columns = [pa.array([r.image.name for r in results], pa.string()).take(owner), *boxes.T, *probabilities.T]
+    return pa.table(columns, ["image", *_BOX, *(f"p_{name}" for name in CLASSES)])
 
 
 def _breast(image: Image) -> tuple[str, str, str]:

@@ -132,9 +132,9 @@ def test_a_users_text_stays_text(visit, made_up, card, tmp_path):
     gallery = Gallery([result.image for result in results], made_up.grid)
     gallery.add([(result, GREY) for result in results])
     skipped = made_up.result(9, problem=markup).image
-    write_evaluation(tmp_path, card, results, [skipped], gallery, {"split": "external"})
+    write_evaluation(tmp_path, card, results, [skipped], gallery, {"split": "test", "skipped_elsewhere": {markup: 2}})
     page = visit(tmp_path / "report.html")
     assert page.locator("img[src=x]").count() == 0
     assert page.locator("th", has_text=markup).count() == 2
-    assert page.locator("li", has_text=markup).count() == 1
+    assert page.locator("li", has_text=markup).count() == 2
     assert markup in page.inner_text("#marks")
