@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mgscale import cluster, progress
-from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures
+from mgscale.datasets.catalog import Image, announce_skipped, count_notes, refuse_many_failures
+from mgscale.datasets.copies import with_suspects_decoded
 from mgscale.datasets.discover import Data, load_catalog
 from mgscale.datasets.splits import stated_splits
 from mgscale.folders import claim
@@ -40,8 +41,10 @@ def graph(store: str | Path, *, address: str | None = None) -> Store:
 def checked_catalog(data: Data) -> list[Image]:
     images = load_catalog(data)
     refuse_many_failures(images)
-    stated_splits(images)
+    stated_splits(with_suspects_decoded(images))
     announce_skipped(images)
+    for note, count in count_notes(images).items():
+        progress.say(f"Note, for {count:,} of the images: {note}")
     return images
 
 

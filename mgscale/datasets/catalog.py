@@ -11,6 +11,7 @@ from mgscale.progress import say
 
 MAX_FAILED_SHARE = 0.05
 SPACING_RANGE_MM = (0.01, 2.0)
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ def usable(images: Iterable[Image]) -> list[Image]:
     return [image for image in images if not image.problem]
 
 
+def suitable(images: Iterable[Image]) -> list[Image]:
+    """The mammograms, be they usable or faulty. The rest were never meant to be part of the data."""
+    return [image for image in images if image.failed or not image.problem]
+
+
 def by_patient(images: Iterable[Image]) -> dict[str, list[Image]]:
     """Images by patient, both in a fixed order that the order of the rows does not change."""
     groups: dict[str, list[Image]] = {}
@@ -93,9 +99,19 @@ def by_patient(images: Iterable[Image]) -> dict[str, list[Image]]:
 
 
 def announce_skipped(images: Iterable[Image]) -> None:
-    for image in images:
-        if image.problem:
+    """Every faulty image is named. Those that are merely unsuitable are counted, if they are many."""
+    skipped = [image for image in images if image.problem]
+    counts = Counter(image.problem for image in skipped if not image.failed)
+    for image in skipped:
+        if counts[image.problem] <= _MOST_NAMED:
             say(f"Skipped {image.name}: {image.problem}")
+    for cause, count in counts.items():
+        if count > _MOST_NAMED:
+            say(f"Skipped {count:,} files: {cause}")
+
+
+def count_notes(images: Iterable[Image]) -> dict[str, int]:
+    return dict(Counter(note for image in usable(images) for note in image.notes))
 
 
 def refuse_many_failures(images: Sequence[Image]) -> None:

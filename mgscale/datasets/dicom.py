@@ -1,7 +1,7 @@
-"""What a DICOM header says about an image, and how its stored values are to be shown."""
+"""How a DICOM file's stored values are to be shown."""
 
 from io import BytesIO
-from typing import Any, BinaryIO
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,43 +12,11 @@ from scipy.special import expit
 
 from mgscale.datasets.codecs import stored_values
 from mgscale.datasets.tone import stretch
-from mgscale.errors import ImageError, UnsuitableImage
-
-# SNOMED CT codes, and the older SNOMED RT ones.
-_VIEW_CODES = {"399162004": "CC", "R-10242": "CC", "399368009": "MLO", "R-10226": "MLO"}
 
 
 def is_dicom(start: bytes) -> bool:
     """From a file's first 132 bytes. Without a preamble it starts with a tag of group 2 or 8."""
     return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00", b"\x00\x08")
-
-
-def read_header(stream: BinaryIO) -> dict[str, Any]:
-    """The catalog's fields. Nothing else leaves the header."""
-    dataset = dcmread(stream, stop_before_pixels=True, force=True)
-    if "Rows" not in dataset or "Columns" not in dataset:
-        sop_class = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID")
-        if sop_class and sop_class.type == "SOP Class" and "Image" not in sop_class.name:
-            raise UnsuitableImage("it is a DICOM file that holds no image")
-        raise ImageError("it is truncated")
-    if int(dataset.get("NumberOfFrames") or 1) > 1:
-        raise UnsuitableImage("it has several frames, as tomosynthesis does")
-    if dataset.get("PresentationIntentType") == "FOR PROCESSING":
-        raise UnsuitableImage("it is raw detector data (FOR PROCESSING)")
-    spacing_y, spacing_x = _spacing(dataset)
-    side = dataset.get("ImageLaterality") or dataset.get("Laterality")
-    coded_view = (dataset.get("ViewCodeSequence") or [Dataset()])[0].get("CodeValue")
-    return {
-        "patient": str(dataset.get("PatientID") or "").strip(),
-        "study": str(dataset.get("StudyInstanceUID") or ""),
-        "side": side if side in ("L", "R") else "",
-        "view": str(dataset.get("ViewPosition") or _VIEW_CODES.get(coded_view, "")).upper(),
-        "scanner": " ".join(str(dataset.get(key) or "") for key in ("Manufacturer", "ManufacturerModelName")).strip(),
-        "spacing_x": spacing_x,
-        "spacing_y": spacing_y,
-        "width": int(dataset.Columns),
-        "height": int(dataset.Rows),
-    }
 
 
 def read_pixels(data: bytes, as_mask: bool = False) -> np.ndarray:
@@ -67,17 +35,6 @@ def read_pixels(data: bytes, as_mask: bool = False) -> np.ndarray:
         return stretch(stored)
     sign = -1 if _is_inverted(dataset) else 1
     return stretch(stored, lambda x: sign * _window(dataset, _rescale(dataset, x)), _padding(dataset))
-
-
-def _spacing(dataset: Dataset) -> tuple[float, float]:
-    """(row, column) spacing in mm at the breast, or zeros."""
-    calibrated, imager = dataset.get("PixelSpacing"), dataset.get("ImagerPixelSpacing")
-    if calibrated and calibrated != imager:
-        spacing, magnification = calibrated, 1.0
-    else:
-        spacing, magnification = imager or 0, dataset.get("EstimatedRadiographicMagnificationFactor") or 1.0
-    row, column = np.broadcast_to(np.array(spacing, float), 2) / float(magnification)
-    return float(row), float(column)
 
 
 def _is_inverted(dataset: Dataset) -> bool:

@@ -1,74 +1,84 @@
 """From the paths that a user names to a catalog."""
 
-import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from types import ModuleType
 
+from mgscale.datasets import birads, table
 from mgscale.datasets.catalog import Image
-from mgscale.datasets.headers import with_header, with_spacing
+from mgscale.datasets.headers import check_spacing, with_spacing
 from mgscale.datasets.manifest import read_manifest
+from mgscale.datasets.merge import Source, merge
 from mgscale.datasets.pixels import looks_like_image
+from mgscale.datasets.readers import cbis, ddsm, folder, inbreast, mias, rsna, vindr
+from mgscale.datasets.sources import Data, Listing, Sources, list_folder
 from mgscale.errors import InputError
-from mgscale.files import MARKER
 
-Paths = str | Path | Sequence[str | Path]
+__all__ = ["Data", "Sources", "load_catalog"]
 
-
-@dataclass(frozen=True)
-class Sources:
-    """Paths to data, with the choices that reading them may need."""
-
-    paths: Paths
-    spacing: float | None = None  # mm a pixel, for files that state none
-    subset: Literal["mass", "calc"] | None = None  # one official set of CBIS-DDSM
-    birads_cut: str | None = None  # the lowest BI-RADS category that counts as malignant
-
-
-Data = Paths | Sources
+_DATA_SETS = (cbis, ddsm, mias, inbreast, vindr, rsna)
 
 
 def load_catalog(data: Data) -> list[Image]:
-    """Each source is a manifest, a folder with one, a folder of images, or an image.
+    """Each source is a manifest, a folder with one, a public data set's folder, any folder of images, or an image.
 
     Images that cannot be used stay in the list, with their `problem`. A file named twice counts once.
     """
-    images: dict[str, Image] = {}
     sources = data if isinstance(data, Sources) else Sources(data)
-    for source in [sources.paths] if isinstance(sources.paths, str | Path) else sources.paths:
-        for image in _load(str(source)):
-            images.setdefault(image.path, with_spacing(image, sources.spacing))
-    return list(images.values())
+    check_spacing(sources.spacing)
+    birads.checked_cut(sources.birads_cut)
+    paths = [sources.paths] if isinstance(sources.paths, str | Path) else sources.paths
+    parts = list(_joined([_find(Path(path)) for path in dict.fromkeys(paths)]))
+    readers = [None if isinstance(part, Path) else _reader(part) for part in parts]
+    _refuse_mismatch(readers, sources)
+    read = [
+        Source(str(part), read_manifest(part), stated=True)
+        if isinstance(part, Path)
+        else Source(str(part.root), reader.read(part, sources), stated=reader is not folder)  # type: ignore[union-attr]
+        for part, reader in zip(parts, readers, strict=True)
+    ]
+    return [with_spacing(image, sources.spacing) for image in merge(read)]
 
 
-def _load(source: str) -> list[Image]:
-    path = Path(source)
+def _find(path: Path) -> Path | Listing:
+    """A manifest, or files to look through."""
     if not path.exists():
-        raise InputError(f"{source} does not exist.")
-    if path.is_file():
-        if path.suffix.lower() not in (".csv", ".parquet") and looks_like_image(path):
-            return [with_header(Image(source, os.path.realpath(path)))]
-        return read_manifest(path)
-    for name in ("manifest.csv", "manifest.parquet"):
-        if (path / name).is_file():
-            return read_manifest(path / name)
-    found = [Image(str(file), os.path.realpath(file)) for file in _image_files(path)]
-    if not found:
-        raise InputError(f"{source} holds no manifest.csv and no DICOM, PNG, JPEG, PGM or TIFF file.")
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(with_header, found))
+        raise InputError(f"{path} does not exist.")
+    if path.is_dir():
+        manifests = (path / f"manifest{suffix}" for suffix in table.SUFFIXES)
+        return next(filter(Path.is_file, manifests), None) or list_folder(path)
+    alone = Listing(path, [path])
+    is_image = path.suffix.lower() not in table.SUFFIXES and looks_like_image(path)
+    return alone if is_image or cbis.recognises(alone) else path
 
 
-def _image_files(folder: Path) -> Iterator[Path]:
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in visited or MARKER in names:  # our own overlays are not mammograms
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        yield from (file for file in files if file.is_file() and looks_like_image(file))
+def _joined(parts: list[Path | Listing]) -> Iterator[Path | Listing]:
+    """CBIS-DDSM's tables and images are one source however they are named, and so are single image files."""
+    listings = [part for part in parts if isinstance(part, Listing)]
+    of_cbis = list(filter(cbis.is_part, listings)) if any(map(cbis.recognises, listings)) else []
+    single = [listing for listing in listings if listing.files == [listing.root] and listing not in of_cbis]
+    groups = {id(listing): group for group in (of_cbis, single) for listing in group}
+    for part in parts:
+        group = groups.get(id(part))
+        if group is None:
+            yield part
+        elif part is group[0]:
+            files = list(dict.fromkeys(file for listing in group for file in listing.files))
+            yield Listing(next((listing.root for listing in group if listing.root.is_dir()), files[0].parent), files)
+
+
+def _reader(listing: Listing) -> ModuleType:
+    known = [reader for reader in _DATA_SETS if reader.recognises(listing)]
+    if len(known) > 1:
+        names = " and ".join(reader.NAME for reader in known)
+        raise InputError(f"{listing.root} holds {names}. Name each data set's own folder.")
+    return known[0] if known else folder
+
+
+def _refuse_mismatch(readers: list[ModuleType | None], sources: Sources) -> None:
+    if sources.subset and cbis not in readers:
+        raise InputError("--subset chooses among the tables of CBIS-DDSM, and DATA holds none of them.")
+    if sources.birads_cut and inbreast not in readers and vindr not in readers:
+        raise InputError("--birads-cut is for INbreast and VinDr-Mammo, and DATA holds neither.")
+    if cbis in readers and ddsm in readers:
+        raise InputError("DDSM holds the patients of CBIS-DDSM under other ids, so use only one of the two.")

@@ -3,16 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-
-from mgscale.datasets import pixels
+from mgscale.datasets import birads, pixels, shapes
 from mgscale.datasets.catalog import SPACING_RANGE_MM, Image, Lesion
-from mgscale.datasets.headers import with_header
+from mgscale.datasets.headers import with_headers
 from mgscale.datasets.table import Row, read_table
 from mgscale.errors import ImageError, InputError
 from mgscale.files import write_csv
@@ -21,8 +17,8 @@ _IMAGE_COLUMNS = ("patient", "study", "side", "view", "spacing_x", "spacing_y", 
 _BOX_COLUMNS = ("x", "y", "width", "height")
 COLUMNS = ("image", *_IMAGE_COLUMNS, "lesion", "pathology", *_BOX_COLUMNS, "mask")
 
-_SIDES = {"l": "L", "left": "L", "r": "R", "right": "R"}
-_SPLITS = {
+SIDES = {"l": "L", "left": "L", "r": "R", "right": "R"}
+SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -33,7 +29,7 @@ _KINDS = {
     "other": "other",
     **dict.fromkeys(["none", "normal"], "none"),
 }
-_PATHOLOGIES = {
+PATHOLOGIES = {
     "benign": "benign",
     "benign_without_callback": "benign",
     "malignant": "malignant",
@@ -45,8 +41,6 @@ def read_manifest(path: Path) -> list[Image]:
     """The manifest's images, completed from their headers and masks."""
     rows_by_file: dict[str, list[Row]] = {}
     for row in read_table(path, COLUMNS, required="image"):
-        if not row.text("image"):
-            raise row.error("image", "it is empty.")
         rows_by_file.setdefault(_resolve(row, "image"), []).append(row)
     if not rows_by_file:
         raise InputError(f"{path} has no rows under its header.")
@@ -54,7 +48,7 @@ def read_manifest(path: Path) -> list[Image]:
     stated = [_stated_image(file, rows) for file, rows in rows_by_file.items()]
     with ThreadPoolExecutor() as pool:
         try:
-            return list(pool.map(_complete, stated, rows_by_file.values()))
+            return list(pool.map(_complete, with_headers(stated), rows_by_file.values()))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -80,7 +74,7 @@ def write_manifest(images: Sequence[Image], path: Path) -> None:
 def _resolve(row: Row, column: str) -> str:
     if "\0" in row.text(column):
         raise row.error(column, "a file name cannot hold a NUL character.")
-    return os.path.realpath(row.file.parent / row.text(column).replace("\\", "/"))
+    return os.path.realpath(row.file.parent / row.filled(column).replace("\\", "/"))
 
 
 def _stated_image(file: str, rows: list[Row]) -> Image:
@@ -109,17 +103,17 @@ def _image_fields(row: Row) -> dict[str, Any]:
     return {
         "patient": row.text("patient"),
         "study": row.text("study"),
-        "side": row.choice("side", _SIDES),
+        "side": row.choice("side", SIDES),
         "view": row.text("view").upper(),
-        "split": row.choice("split", _SPLITS),
-        "density": row.text("density").upper(),
+        "split": row.choice("split", SPLITS),
+        "density": birads.density(row.text("density")),
         "scanner": row.text("scanner"),
         **spacing,
     }
 
 
 def _stated_lesion(row: Row, kind: str) -> Lesion | None:
-    pathology = row.choice("pathology", _PATHOLOGIES)
+    pathology = row.choice("pathology", PATHOLOGIES)
     box = {column: value for column in _BOX_COLUMNS if (value := row.number_in(column)) is not None}
     if kind in ("", "none"):
         if pathology or any(box.values()) or row.text("mask"):
@@ -142,14 +136,13 @@ def _stated_lesion(row: Row, kind: str) -> Lesion | None:
     return Lesion(kind, pathology, (x, y, x + width, y + height))
 
 
-def _complete(stated: Image, rows: list[Row]) -> Image:
-    image = with_header(stated)
+def _complete(image: Image, rows: list[Row]) -> Image:
     if image.problem or not image.lesions:
         return image
     lesions = [_placed(lesion, image, row) for lesion, row in zip(image.lesions, rows, strict=True)]
     # A repeated row is one lesion: counted twice, it would be a certain miss.
     distinct = [lesion for i, lesion in enumerate(lesions) if not lesion.box or lesion not in lesions[:i]]
-    return replace(image, lesions=tuple(distinct))
+    return shapes.with_lesions(image, distinct)
 
 
 def _placed(lesion: Lesion, image: Image, row: Row) -> Lesion:
@@ -159,20 +152,14 @@ def _placed(lesion: Lesion, image: Image, row: Row) -> Lesion:
             header = pixels.read_header(lesion.mask)
             if (header["width"], header["height"]) != (image.width, image.height):
                 raise ImageError(f"it is {header['width']} x {header['height']}, and its image is {size}")
-            mask = _foreground(pixels.read_bytes(lesion.mask))
+            grey = pixels.decode(pixels.read_bytes(lesion.mask), as_mask=True)
+            return shapes.with_mask(lesion, pixels.foreground(grey))
         except ImageError as error:
             raise row.error("mask", f"cannot use {row.text('mask')}: {error}.") from None
-        x, y, width, height = cv2.boundingRect(mask)
-        outline = cv2.imencode(".png", mask[y : y + height, x : x + width])[1].tobytes()
-        return replace(lesion, box=(x, y, x + width, y + height), outline=outline)
     if lesion.box is None:
         return lesion
-    x0, y0, x1, y1 = np.clip(lesion.box, 0, [image.width, image.height] * 2).tolist()
-    if x0 == x1 or y0 == y1:
-        raise row.error("x" if x0 == x1 else "y", f"the box lies outside its image, which is {size}.")
-    return replace(lesion, box=(x0, y0, x1, y1))
-
-
-def _foreground(data: bytes) -> np.ndarray:
-    # Half the range, not zero, since a JPEG mask has noise in its background.
-    return (pixels.decode(data, as_mask=True) >= 32768).view(np.uint8)
+    inside = shapes.with_box(lesion, lesion.box, image)
+    if inside.box is None:
+        beside = lesion.box[0] >= image.width or lesion.box[2] <= 0
+        raise row.error("x" if beside else "y", f"the box lies outside its image, which is {size}.")
+    return inside

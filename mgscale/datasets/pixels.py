@@ -4,18 +4,20 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageSequence
 from PIL.ExifTags import Base as Tag
 
-from mgscale.datasets import dicom
+from mgscale.datasets import dicom, dicom_header, ljpeg
 from mgscale.datasets.codecs import refuse_cut_codestream
 from mgscale.datasets.tone import stretch
-from mgscale.errors import ImageError
+from mgscale.errors import ImageError, UnsuitableImage
 from mgscale.files import checksum
 
 MAX_PIXELS = 80_000_000
@@ -30,10 +32,13 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 def looks_like_image(path: Path) -> bool:
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in _SUFFIXES or ljpeg.FILM_NAME.fullmatch(path.name):
         return True
-    with path.open("rb") as stream:
-        start = stream.read(132)
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(132)
+    except OSError:
+        return True  # so that it is reported as unreadable
     return dicom.is_dicom(start) or start.startswith(_SIGNATURES)
 
 
@@ -44,13 +49,19 @@ def read_header(path: str) -> dict[str, Any]:
         if not start:
             raise ImageError("it is empty")
         stream.seek(0)
-        if dicom.is_dicom(start):
-            header = dicom.read_header(stream)
+        if ljpeg.FILM_NAME.fullmatch(Path(path).name):
+            film = ljpeg.film_of(Path(path))
+            header: dict[str, Any] = {key: getattr(film, key) for key in ("width", "height", "scanner", "density")}
+            header |= dict.fromkeys(["spacing_x", "spacing_y"], film.spacing_mm)
+        elif dicom.is_dicom(start):
+            header = dicom_header.read_header(stream)
         else:
             picture = PIL.Image.open(stream, formats=_FORMATS)
             if picture.format != "PNG" and picture.getexif().get(Tag.Orientation, 1) > 1:
                 raise ImageError("its orientation tag makes places in it ambiguous; save it upright")
             header = {"width": picture.width, "height": picture.height}
+            if picture.format == "TIFF" and _is_stack(picture):
+                raise UnsuitableImage("it has several frames, as tomosynthesis does")
         if header["width"] * header["height"] > MAX_PIXELS:
             raise PIL.Image.DecompressionBombError
         return header
@@ -64,7 +75,15 @@ def read_bytes(path: str) -> bytes:
 def load(path: str) -> tuple[np.ndarray, str]:
     """A file's pixels, as `decode` gives them, and the checksum of its bytes."""
     data = read_bytes(path)
+    if name := ljpeg.FILM_NAME.fullmatch(Path(path).name):
+        with _causes():
+            return ljpeg.read_pixels(data, ljpeg.film_of(Path(path)), raw=bool(name[5])), checksum(data)
     return decode(data), checksum(data)
+
+
+def foreground(decoded_mask: np.ndarray) -> np.ndarray:
+    """uint8, 1 on the lesion. The cut is at half the range, since a JPEG mask has noise in its background."""
+    return (decoded_mask >= 32768).view(np.uint8)
 
 
 def fingerprint(decoded: np.ndarray) -> str:
@@ -85,6 +104,12 @@ def decode(data: bytes, as_mask: bool = False) -> np.ndarray:
         # OpenCV turns a white-is-zero TIFF the right way round only at 8 bits or fewer.
         inverted = stored.itemsize > 1 and getattr(picture, "tag_v2", {}).get(Tag.PhotometricInterpretation) == 0
         return stretch(stored, np.negative if inverted else np.positive)
+
+
+def _is_stack(picture: PIL.Image.Image) -> bool:
+    """A second page of another size is only a thumbnail."""
+    size = picture.size
+    return any(page.size == size for page in islice(PIL.ImageSequence.Iterator(picture), 1, 2))
 
 
 @contextmanager

@@ -1,37 +1,54 @@
 """Splitting by patient."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from mgscale.datasets.catalog import Image, by_patient, usable
+from mgscale.datasets.catalog import Image, by_patient, suitable, usable
+from mgscale.datasets.linking import linked
 from mgscale.errors import InputError
 from mgscale.files import stable_hash
 from mgscale.settings import SplitSettings
 
 
+def split_faults(images: Sequence[Image]) -> Iterator[tuple[Image, str]]:
+    """What would let one person lie on both sides of a split, each with the image that shows it."""
+    images = suitable(images)
+    if nameless := next((image for image in usable(images) if not image.patient), None):
+        yield nameless, f"{_place(nameless, 'patient')}: no patient is given, and training needs one."
+    patients = by_patient(image for image in images if image.patient)
+    for group in _sharing_pixels(patients):
+        stated = sorted((i for patient in group for i in patients[patient] if i.split), key=lambda i: i.row)
+        if image := next((image for image in stated if image.split != stated[0].split), None):
+            other = next((i for i in stated if i.patient == image.patient and i.split != image.split), stated[0])
+            if other.patient == image.patient:
+                fault = f"puts the same patient in {other.split!r}. All images of a patient must be in one split."
+            else:
+                twins = " and ".join(i.name for i in _twins([i for p in group for i in patients[p]])[0])
+                fault = f"puts another patient in {other.split!r}, and {twins} have identical pixels. Remove one."
+            where = f"row {other.row}" if other.row else other.name
+            yield image, f"{_place(image, 'split')}: {image.split!r}, but {where} {fault}"
+
+
 def stated_splits(images: Sequence[Image]) -> dict[str, str]:
-    """The split that the data gives each patient. Refuses a missing patient, or one in two splits."""
-    first: dict[str, Image] = {}
-    for image in images:
-        if not image.patient and not image.problem:
-            raise InputError(f"{_place(image, 'patient')}: no patient is given, and training needs one.")
-        if image.patient and image.split and first.setdefault(image.patient, image).split != image.split:
-            other = first[image.patient]
-            raise InputError(
-                f"{_place(image, 'split')}: {image.split!r}, but row {other.row} puts the same patient in "
-                f"{other.split!r}. All images of a patient must be in one split."
-            )
-    return {patient: image.split for patient, image in first.items()}
+    """The split that the data gives each patient. Refuses what `split_faults` finds."""
+    for _, message in split_faults(images):
+        raise InputError(message)
+    return {image.patient: image.split for image in suitable(images) if image.patient and image.split}
 
 
 def split_patients(images: Sequence[Image], shares: SplitSettings, seed: int) -> dict[str, str]:
     """`train`, `val` or `test` for each patient: as stated, else at random within strata of lesions.
 
     Patients without annotations go to training. If none is stated as `val` and none is free,
-    validation patients are taken from those stated as `train`.
+    validation patients are taken from those stated as `train`. Patients who share an image stay together.
     """
-    patients = by_patient(image for image in images if image.patient)
+    patients = by_patient(image for image in suitable(images) if image.patient)
     stated = stated_splits(images)
+    groups = _sharing_pixels(patients)
+    for first, *others in groups:  # the first stands for them all
+        for other in others:
+            patients[first] += patients.pop(other)
+            stated |= {first: stated[other]} if other in stated else {}
     split = dict.fromkeys(patients, "train") | stated
     annotated = [patient for patient, own in patients.items() if any(image.annotated for image in own)]
 
@@ -47,7 +64,7 @@ def split_patients(images: Sequence[Image], shares: SplitSettings, seed: int) ->
     deal([p for p in annotated if p not in stated], {"train": 1 - sum(held_out.values()), **held_out})
     if "val" not in split.values():
         deal([p for p in annotated if split[p] == "train"], {"train": 1 - shares.val, "val": shares.val})
-    return split
+    return dict(sorted((patient, split[group[0]]) for group in groups for patient in group))
 
 
 def refuse_untrainable(images: Sequence[Image], split: dict[str, str]) -> None:
@@ -65,6 +82,18 @@ def refuse_untrainable(images: Sequence[Image], split: dict[str, str]) -> None:
             f"No validation patient has labelled tiles, among {len(split)} patients in all. "
             "Add annotated patients, or put one in the split `val`."
         )
+
+
+def _twins(images: list[Image]) -> list[tuple[Image, Image]]:
+    """Images of different patients with identical pixels."""
+    first: dict[str, Image] = {}
+    pairs = ((first.setdefault(image.fingerprint, image), image) for image in images if image.fingerprint)
+    return [(one, other) for one, other in pairs if one.patient != other.patient]
+
+
+def _sharing_pixels(patients: dict[str, list[Image]]) -> list[list[str]]:
+    twins = _twins([image for own in patients.values() for image in own])
+    return linked(list(patients), [(one.patient, other.patient) for one, other in twins])
 
 
 def _place(image: Image, column: str) -> str:

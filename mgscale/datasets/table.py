@@ -12,11 +12,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineWorkbook
 
 from mgscale.errors import InputError
 from mgscale.files import unescape_cell
 
 MAX_ROWS = 2_000_000
+MAX_BYTES = 1_000_000_000
+SUFFIXES = (".csv", ".parquet", ".xlsx", ".xls")
 _TITLE_ROWS = 20
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 
@@ -42,6 +45,11 @@ class Row:
             raise self.error(column, f"{cell!r} is not one of {allowed}, or empty.")
         return spellings.get(_fold(cell), "")
 
+    def filled(self, column: str) -> str:
+        if not self.text(column):
+            raise self.error(column, "it is empty.")
+        return self.text(column)
+
     def number_in(self, column: str) -> float | None:
         cell = self.text(column)
         if not cell:
@@ -58,15 +66,23 @@ class Row:
         return value
 
 
-def read_table(path: Path, columns: Collection[str], required: str) -> list[Row]:
-    """The rows of a CSV or Parquet file under the header that has the column `required`."""
+def read_table(path: Path, columns: Collection[str], required: str, complete: bool = False) -> list[Row]:
+    """The rows of a CSV, Parquet or spreadsheet file under the header that has the column `required`.
+
+    A `complete` table must have all the `columns`.
+    """
     try:
-        lines, decimal_comma = _parquet(path) if path.suffix.lower() == ".parquet" else _csv(path, required)
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} has more than {MAX_BYTES:,} bytes, which is the limit for a table.")
+        read = {".parquet": _parquet, **dict.fromkeys(SUFFIXES[2:], _sheet)}.get(path.suffix.lower(), _csv)
+        lines, decimal_comma = read(path, required)
         numbered = enumerate(lines, 1)
         top = (line for line in islice(numbered, _TITLE_ROWS) if required in map(_fold, line[1]))
         header_row, header = next(top, (1, []))
         names = [_fold(cell) for cell in header]
-        _check_header(Row(path, header_row, {}, False), names, columns, required)
+        _check_header(
+            Row(path, header_row, {}, False), names, columns, [required, *columns] if complete else [required]
+        )
         rows = []
         for number, cells in numbered:
             values = {n: unescape_cell(c.strip()) for n, c in zip(names, cells, strict=False) if n in columns}
@@ -78,12 +94,12 @@ def read_table(path: Path, columns: Collection[str], required: str) -> list[Row]
         return rows
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save the manifest as CSV UTF-8.") from None
-    except (OSError, csv.Error, pa.ArrowException) as error:
+    except (OSError, csv.Error, pa.ArrowException, CalamineError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
 
 
 def _fold(text: str) -> str:
-    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+    return "_".join(text.lower().replace("-", " ").replace("_", " ").split())
 
 
 def _csv(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
@@ -101,12 +117,35 @@ def _csv(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
     return parse(delimiter), delimiter != "," and re.search(r"\d,\d", text) is not None
 
 
-def _parquet(path: Path) -> tuple[Iterator[Sequence[str]], bool]:
+def _parquet(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
     file = pq.ParquetFile(path)
     _check_length(path, file.metadata.num_rows)
     table = file.read()
-    columns = [["" if value is None else str(value) for value in column.to_pylist()] for column in table]
+    columns = [list(map(_cell, column.to_pylist())) for column in table]
     return iter([table.column_names, *zip(*columns, strict=True)]), False
+
+
+def _sheet(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
+    """The one sheet that has the header."""
+    tables = {}
+    with CalamineWorkbook.from_path(path) as book:
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            lines = [list(map(_cell, line)) for line in sheet.to_python(skip_empty_area=False)]
+            # A cell merged over several rows, as a patient's often is, holds for each of them.
+            for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+                for line in lines[top + 1 : bottom + 1]:
+                    line[column : column + 1] = lines[top][column : column + 1]
+            if any(required in map(_fold, line) for line in lines[:_TITLE_ROWS]):
+                tables[name] = lines
+    if len(tables) > 1:
+        raise InputError(f"{path} has a table on each of the sheets {', '.join(tables)}. Put all rows on one sheet.")
+    return iter(next(iter(tables.values()), [])), False
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet holds the id 7 as 7.0."""
+    return "" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _check_length(path: Path, rows: int) -> None:
@@ -114,9 +153,10 @@ def _check_length(path: Path, rows: int) -> None:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
 
 
-def _check_header(row: Row, names: list[str], columns: Collection[str], required: str) -> None:
-    if required not in names:
-        raise row.error(required, "the header has no such column, and it is required.")
+def _check_header(row: Row, names: list[str], columns: Collection[str], required: list[str]) -> None:
+    for name in required:
+        if name not in names:
+            raise row.error(name, "the header has no such column, and it is required.")
     absent = [column for column in columns if column not in names]
     for name in names:
         if name in columns and names.count(name) > 1:

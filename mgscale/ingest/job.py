@@ -12,7 +12,7 @@ from pathlib import Path
 import safetensors.numpy
 
 from mgscale import cluster, progress
-from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, usable
+from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, suitable, usable
 from mgscale.errors import InputError
 from mgscale.files import checksum, checksum_path, file_stamp
 from mgscale.graphstore.store import Contents, Entry, Store, commit, put, put_catalog
@@ -54,7 +54,10 @@ def fill_store(images: Sequence[Image], root: Path, settings: Settings, weights:
 
     filled = [receipts[plan.key] for plan in plans if receipts[plan.key].shard]
     entries = [replace(entry, shard=index) for index, receipt in enumerate(filled) for entry in receipt.entries]
-    entries += [Entry(skipped[path], _file_checksum(path), file_stamp(path)) for path in sorted(skipped)]
+    entries += [
+        Entry(image, _file_checksum(path) if image.failed else "", file_stamp(path))
+        for path, image in sorted(skipped.items())
+    ]
     contents = Contents(
         preset=settings.preset,
         settings=settings.ingest,
@@ -80,7 +83,8 @@ def refuse_other_settings(store: Store, settings: Settings) -> None:
 
 
 def refuse_other_data(store: Store, images: Sequence[Image]) -> None:
-    """Data are the same if file contents and their rows are, wherever the files now lie."""
+    """Data are the same if file contents and their rows are, wherever the files now lie. Stray files do not count."""
+    images = suitable(images)
     known = {(entry.image.path, entry.stamp): entry.checksum for entry in store.entries}
 
     def current(image: Image) -> str:
@@ -90,9 +94,9 @@ def refuse_other_data(store: Store, images: Sequence[Image]) -> None:
         lesions = tuple(sorted((replace(lesion, mask="") for lesion in image.lesions), key=repr))
         return file_checksum, replace(image, name="", path="", row=0, problem="", failed=False, lesions=lesions)
 
-    stored = Counter(facts(entry.image, entry.checksum) for entry in store.entries)
-    if len(images) != len(store.entries):
-        difference = f"it has {len(store.entries)} images, and these data have {len(images)}"
+    stored = Counter(facts(entry.image, entry.checksum) for entry in store.entries if suitable([entry.image]))
+    if len(images) != stored.total():
+        difference = f"it has {stored.total()} images, and these data have {len(images)}"
     else:
         with ThreadPoolExecutor() as pool:
             given = list(map(facts, images, pool.map(current, images)))

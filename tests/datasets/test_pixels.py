@@ -24,7 +24,7 @@ RAMP = np.arange(4096, dtype=np.uint16).reshape(64, 64)
 
 def dicom(values, photometric="MONOCHROME2", bits=12, **tags):
     dataset = to_dicom(RAMP, Image("a", "", "P", "", "L", "CC", 0.5, 0.5))
-    del dataset.WindowCenter, dataset.WindowWidth
+    del dataset.WindowCenter, dataset.WindowWidth, dataset.PresentationLUTShape
     dataset.set_pixel_data(values, photometric, bits)
     dataset.update(tags)
     return dataset
