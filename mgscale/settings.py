@@ -1,11 +1,12 @@
 """Everything that decides a result: presets, TOML files and their checks."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self, get_args
 
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from mgscale.errors import InputError
 
@@ -23,16 +24,47 @@ class IngestSettings(Record):
     mode: Literal["breast", "tile"] = "breast"
 
 
+EdgeKind = Literal["grid", "view", "similar"]
+
+
+class GraphSettings(Record):
+    edges: tuple[EdgeKind, ...] = ("grid",)
+    view_neighbours: int = Field(3, ge=1, le=64)
+    similar_neighbours: int = Field(4, ge=1, le=64)
+
+    @field_validator("edges")
+    @classmethod
+    def _as_set(cls, edges: tuple[EdgeKind, ...]) -> tuple[EdgeKind, ...]:
+        return tuple(kind for kind in get_args(EdgeKind) if kind in edges)
+
+    @property
+    def spanning(self) -> bool:
+        """Whether edges join different patients."""
+        return "similar" in self.edges
+
+
 class SplitSettings(Record):
+    by: Literal["patient", "tile"] = "patient"
+    label_fraction: float | None = Field(None, gt=0, le=1)
     val: float = Field(0.15, gt=0, lt=0.5)
     test: float = Field(0.15, gt=0, lt=0.5)
+
+
+class PretrainSettings(Record):
+    epochs: int = Field(0, ge=0)
+    learning_rate: float = Field(1e-3, gt=0)
 
 
 class TrainSettings(Record):
     network: Literal["residual", "mmgcn"] = "residual"
     epochs: int = Field(12, ge=1)
     patience: int = Field(10, ge=1)
+    steps_per_epoch: int | None = Field(None, ge=1)
+    batches: Literal["patients", "sampled"] = "patients"
     batch_patients: int = Field(8, ge=1)
+    batch_tiles: int = Field(256, ge=1)
+    fanouts: tuple[dict[EdgeKind, Annotated[int, Field(ge=-1)]], ...] = ({"grid": 3, "view": 1, "similar": 1},)
+    weighted_sampling: bool = False
     learning_rate: float = Field(2e-3, gt=0)
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     weight_decay: float = Field(0.05, ge=0)
@@ -44,10 +76,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast": {},
     "paper": {
         "ingest": {"mode": "tile"},
+        "graph": {"edges": ["grid", "view", "similar"]},
+        "pretrain": {"epochs": 60},
         "train": {
             "network": "mmgcn",
+            "batches": "sampled",
             "epochs": 1000,
-            "patience": 50,
+            "patience": 20,
             "learning_rate": 1e-3,
             "schedule": "constant",
             "weight_decay": 0.0,
@@ -63,7 +98,9 @@ class Settings(Record):
     preset: Literal["default", "fast", "paper"] = "default"
     seed: int = Field(0, ge=0, lt=2**63)
     ingest: IngestSettings = IngestSettings()
+    graph: GraphSettings = GraphSettings()
     split: SplitSettings = SplitSettings()
+    pretrain: PretrainSettings = PretrainSettings()
     train: TrainSettings = TrainSettings()
 
     @model_validator(mode="before")
@@ -71,12 +108,24 @@ class Settings(Record):
     def _over_preset(cls, given: Any) -> Any:
         return _merged(PRESETS.get(str(given.get("preset")), {}), given) if isinstance(given, dict) else given
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.graph.spanning and self.train.batches != "sampled":
+            raise ValueError('graph.edges has "similar", which joins patients, so train.batches must be "sampled"')
+        if self.train.batches == "sampled" and self.train.network != "mmgcn":
+            raise ValueError('train.network "residual" reads whole images, so train.batches must be "patients"')
+        if len(self.train.fanouts) not in (1, 4):
+            raise ValueError("train.fanouts needs one entry for all hops, or one for each of the four")
+        if self.split.by == "tile" and self.split.label_fraction == 1:
+            raise ValueError("--split tile with --label-fraction 1 leaves no tile to score")
+        return self
+
     def over(self, defaults: dict[str, Any]) -> "Settings":
         """These settings, with `defaults` for whatever neither they nor their preset state."""
         return Settings.model_validate(_merged(defaults, self.model_dump(exclude_unset=True)))
 
     def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump())
+        return tomli_w.dumps(self.model_dump(exclude_none=True))
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
@@ -84,10 +133,7 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
     try:
         return Settings.model_validate(_merged({} if config is None else _read_toml(Path(config)), overrides))
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, e['loc']))}: {'no such setting' if e['type'] == 'extra_forbidden' else e['msg']}"
-            for e in error.errors()
-        )
+        faults = map(_fault, error.errors())
         raise InputError(f"Bad settings{f' in {config}' if config else ''}. {'; '.join(faults)}.") from None
 
 
@@ -101,6 +147,11 @@ def differences(old: Record, new: Record, prefix: str = "") -> list[str]:
         elif before != after:
             found.append(f"{prefix}{key} was {before}, is now {after}")
     return found
+
+
+def _fault(error: Mapping[str, Any]) -> str:
+    message = "no such setting" if error["type"] == "extra_forbidden" else error["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, error['loc']))}: {message}" if error["loc"] else message
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from mgscale.graphstore.edges import Edges
 class TileGraph:
     image_starts: np.ndarray  # int64 [images + 1]: image i has nodes image_starts[i]:image_starts[i + 1]
     features: np.ndarray  # float16 [nodes, width]
-    edges: Edges  # sources are positions in this graph
+    edges: Edges  # sources are positions in this graph, or global ids where there are `similar` edges
     key: np.ndarray  # int64 [nodes]: names the tile wherever it is stored, and keys its random draws
     label: np.ndarray  # uint8 [nodes], see `mgscale.classes`
     offsets: np.ndarray  # float32 [nodes, 4]: the tile's lesion as in `geometry.to_offsets`, or NaN
@@ -23,7 +23,7 @@ class TileGraph:
         indptr = self.edges.indptr[low : high + 1]
         span = slice(indptr[0], indptr[-1])
         source = self.edges.source[span] - np.int32(low)
-        edges = Edges(indptr - indptr[0], source, self.edges.cosine[span], self.edges.weight[span])
+        edges = Edges(indptr - indptr[0], source, self.edges.kind[span], self.edges.cosine[span], self.edges.weight[span])
         nodes = slice(low, high)
         starts = self.image_starts[first : stop + 1] - low
         return TileGraph(starts, self.features[nodes], edges, self.key[nodes], self.label[nodes], self.offsets[nodes])
@@ -42,6 +42,7 @@ def disjoint_union(graphs: Sequence[TileGraph], width: int) -> TileGraph:
     edges = Edges(
         pointers([g.edges.indptr for g in graphs]),
         joined([g.edges.source + first for g, first in zip(graphs, firsts, strict=False)], np.int32),
+        joined([g.edges.kind for g in graphs], np.uint8),
         joined([g.edges.cosine for g in graphs], np.float32),
         joined([g.edges.weight for g in graphs], np.float32),
     )

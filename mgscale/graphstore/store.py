@@ -2,25 +2,25 @@
 
 import json
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from mgscale.datasets.catalog import Image
 from mgscale.errors import InputError, MgscaleError
-from mgscale.files import checksum_json, checksum_path, stable_hash, write_json
+from mgscale.files import checksum_json, checksum_path, remove, stable_hash, write_json
 from mgscale.geometry import Frame, Grid
 from mgscale.graphstore import parts
 from mgscale.graphstore.graph import TileGraph
-from mgscale.settings import IngestSettings, Record
+from mgscale.settings import GraphSettings, IngestSettings, Record
 
 FORMAT = 1
 MANIFEST = "store.json"
@@ -39,7 +39,17 @@ class Shard(Record):
     breasts: Part
     features: Part
     labels: Part
-    edges: Part | None = None
+
+
+class Graph(Record):
+    """One set of edges over all the shards. A store may hold several."""
+
+    settings: GraphSettings
+    split: dict[str, str]  # the split for which it was built; only `similar` edges depend on it
+    edges: tuple[Part, ...]  # one for each shard
+    edge_counts: tuple[int, ...]
+    index: Part | None = None  # of the tiles that send `similar` messages
+    recall: float | None = None  # of that index, against exact search
 
 
 class Contents(Record):
@@ -51,6 +61,7 @@ class Contents(Record):
     catalog: Part
     encoder: Part
     shards: tuple[Shard, ...]
+    graphs: dict[str, Graph] = Field(default_factory=dict)  # by `Store.graph_key`, the latest last
 
 
 @dataclass(frozen=True)
@@ -118,6 +129,10 @@ class Store:
             raise MgscaleError(f"{self.root / part.path} is missing or damaged. Ingest the data into a new store.")
         return self.root / part.path
 
+    def discard(self, part: Part) -> None:
+        """Delete a part that the manifest no longer names."""
+        remove(self.root / part.path)
+
     @cached_property
     def entries(self) -> list[Entry]:
         return _ENTRIES.validate_python(pq.read_table(self.verified(self.contents.catalog)).to_pylist())
@@ -132,29 +147,62 @@ class Store:
         shards = [(s.nodes.checksum, s.features.checksum, s.labels.checksum) for s in self.contents.shards]
         return checksum_json([self.contents.catalog.checksum, shards])
 
-    def patients(self, wanted: Collection[str]) -> Iterator[tuple[list[Entry], np.ndarray, TileGraph]]:
-        """Each wanted patient's images, grid cells and graph, in store order. Other shards are not read."""
-        for index, group in groupby(self.entries, lambda entry: entry.shard):
-            entries = list(group)
-            if index < 0 or not any(entry.image.patient in wanted for entry in entries):
-                continue
-            cells, graph = self._read_shard(self.contents.shards[index], entries)
-            stop = 0
-            for patient, rows in groupby(entries, lambda entry: entry.image.patient):
-                own = list(rows)
-                first, stop = stop, stop + len(own)
-                if patient in wanted:
-                    yield (
-                        own,
-                        cells[graph.image_starts[first] : graph.image_starts[stop]],
-                        graph.images(first, stop),
-                    )
+    @cached_property
+    def shard_entries(self) -> list[list[Entry]]:
+        return [list(own) for index, own in groupby(self.entries, lambda entry: entry.shard) if index >= 0]
 
-    def _read_shard(self, shard: Shard, entries: list[Entry]) -> tuple[np.ndarray, TileGraph]:
-        if shard.edges is None:
+    @cached_property
+    def shard_starts(self) -> np.ndarray:
+        """A node's global id is its shard's start plus its row."""
+        return np.cumulative_sum([shard.tiles for shard in self.contents.shards], include_initial=True)
+
+    @cached_property
+    def patient_ids(self) -> dict[str, range]:
+        """Each patient's global ids."""
+        ids: dict[str, range] = {}
+        stop = 0
+        for entry in chain.from_iterable(self.shard_entries):
+            start, stop = ids.get(entry.image.patient, range(stop, stop)).start, stop + entry.tiles
+            ids[entry.image.patient] = range(start, stop)
+        return ids
+
+    def graph_key(self, settings: GraphSettings, split: Mapping[str, str]) -> str:
+        """Names a set of edges. With `similar` ones it names the tiles that send them too."""
+        if not settings.spanning:
+            return checksum_json(settings.model_dump())
+        senders = [(e.checksum, e.tiles) for e in self.entries if e.tiles and split[e.image.patient] == "train"]
+        recipe = self.contents.grid, self.contents.settings.mode, self.contents.encoder.checksum
+        return checksum_json([settings.model_dump(), recipe, senders])
+
+    def latest_graph(self) -> Graph:
+        if not self.contents.graphs:
             raise InputError(f"{self.root} has no edges yet. Run `mgscale graph` on it.")
-        starts, cells = parts.read_nodes(self.verified(shard.nodes))
-        features = parts.map_features(self.verified(shard.features))
-        edges = parts.read_edges(self.verified(shard.edges))
-        key = np.concatenate([stable_hash(entry.checksum) // 2 + np.arange(entry.tiles) for entry in entries])
-        return cells, TileGraph(starts, features, edges, key, *parts.read_labels(self.verified(shard.labels)))
+        return list(self.contents.graphs.values())[-1]
+
+    def features(self, shard: int) -> np.ndarray:
+        return parts.map_features(self.verified(self.contents.shards[shard].features))
+
+    def labels(self, shard: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each tile's key, label and offsets, as in `TileGraph`."""
+        key = np.concatenate([stable_hash(e.checksum) // 2 + np.arange(e.tiles) for e in self.shard_entries[shard]])
+        return key, *parts.read_labels(self.verified(self.contents.shards[shard].labels))
+
+    def nodes(self, shard: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where each image's tiles start, and each tile's cell."""
+        return parts.read_nodes(self.verified(self.contents.shards[shard].nodes))
+
+    def read_shard(self, shard: int, graph: Graph) -> TileGraph:
+        starts = np.cumulative_sum([entry.tiles for entry in self.shard_entries[shard]], include_initial=True)
+        edges = parts.read_edges(self.verified(graph.edges[shard]))
+        return TileGraph(starts, self.features(shard), edges, *self.labels(shard))
+
+    def patients(self, wanted: Collection[str], graph: Graph) -> Iterator[tuple[str, TileGraph]]:
+        """Each wanted patient's own graph, in store order. Other shards are not read."""
+        assert not graph.settings.spanning
+        for index, entries in enumerate(self.shard_entries):
+            if any(entry.image.patient in wanted for entry in entries):
+                shard, stop = self.read_shard(index, graph), 0
+                for patient, own in groupby(entries, lambda entry: entry.image.patient):
+                    first, stop = stop, stop + len(list(own))
+                    if patient in wanted:
+                        yield patient, shard.images(first, stop)

@@ -1,67 +1,95 @@
-"""A graph as tensors, and the two operations that both networks apply to it."""
+"""A graph as tensors, and the two operations that the networks apply to it."""
 
-import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from scipy import sparse
 from torch import Tensor, nn
 
 from mgscale.graphstore.graph import TileGraph
+from mgscale.graphstore.sampler import Sample
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+class SparseMatrix:
+    """Â or its top left corner, in CSR form."""
+
+    def __init__(
+        self, indptr: np.ndarray, source: np.ndarray, weight: np.ndarray, columns: int, device: torch.device
+    ) -> None:
+        self.rows, self.columns, self.device = len(indptr) - 1, columns, device
+        self._arrays = weight[: indptr[-1]], source[: indptr[-1]], indptr.astype(source.dtype, copy=False)
+        self._tensors = [to_tensor(array, device) for array in self._arrays]
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        return _Product.apply(self, x)
+
+    @cached_property
+    def transposed(self) -> "SparseMatrix":
+        matrix = sparse.csr_array(self._arrays, (self.rows, self.columns)).tocsc()
+        return SparseMatrix(matrix.indptr, matrix.indices, matrix.data, self.rows, self.device)
+
+
+class _Product(torch.autograd.Function):
+    """`embedding_bag` is torch's fastest sparse product, in half precision too. Its own gradient sorts the edges."""
+
+    @staticmethod
+    def forward(context: Any, matrix: SparseMatrix, x: Tensor) -> Tensor:
+        context.matrix = matrix
+        weight, source, indptr = matrix._tensors
+        options = {"mode": "sum", "per_sample_weights": weight.to(x.dtype), "include_last_offset": True}
+        return F.embedding_bag(source, x.detach().contiguous(), indptr, **options)  # type: ignore[arg-type]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, context.matrix.transposed @ gradient
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The fields of `TileGraph` on a device."""
+    """Whole patients, or seeds with their sampled neighbours, on a device."""
 
     features: Tensor  # float16 [nodes, width]
-    adjacency: Tensor  # sparse CSR [nodes, nodes], normalised as in Eq. 5
-    membership: Tensor  # float32 [images, nodes]: 1 where the node lies in the image
-    key: Tensor
-    label: Tensor  # int64
+    hops: list[SparseMatrix]  # entry h has the rows of the nodes within h hops of the seeds
+    membership: Tensor | None  # float32 [images, nodes]: 1 where the node lies in the image. None if sampled
+    key: Tensor  # for each node that has a row
+    label: Tensor  # int64, for each seed. In whole patients every node is one
     offsets: Tensor
 
-    def propagate(self, x: Tensor) -> Tensor:
-        """Â x."""
-        return _SymmetricProduct.apply(self.adjacency, x)
+    @property
+    def sampled(self) -> bool:
+        return self.membership is None
+
+    def adjacency(self, later_layers: int = 0) -> SparseMatrix:
+        """The rows of Â that matter to a layer with so many after it."""
+        return self.hops[later_layers if self.sampled else 0]
 
 
 class Prediction(NamedTuple):
-    log_probabilities: Tensor  # [nodes, 5]
-    offsets: Tensor  # [nodes, 4]: where each tile puts its lesion, as in `geometry.to_offsets`
+    log_probabilities: Tensor  # [seeds, 5]
+    offsets: Tensor  # [seeds, 4]: where each tile puts its lesion, as in `geometry.to_offsets`
+
+
+def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.as_tensor(np.require(array, requirements="W"), device=device)
 
 
 def to_batch(graph: TileGraph, device: torch.device) -> Batch:
-    def tensor(array: np.ndarray) -> Tensor:
-        return torch.as_tensor(np.require(array, requirements="W"), device=device)
-
-    nodes, edges = len(graph.key), graph.edges
-    csr = tensor(edges.indptr.astype(np.int32)), tensor(edges.source), tensor(edges.weight)
-    sizes = np.diff(graph.image_starts)
-    return Batch(
-        tensor(graph.features),
-        torch.sparse_csr_tensor(*csr, (nodes, nodes), check_invariants=False),
-        tensor(np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=1)),
-        tensor(graph.key),
-        tensor(graph.label).long(),
-        tensor(graph.offsets),
-    )
+    edges, sizes = graph.edges, np.diff(graph.image_starts)
+    membership = np.repeat(np.eye(len(sizes), dtype=np.float32), sizes, axis=1)
+    rest = (to_tensor(array, device) for array in (membership, graph.key, graph.label.astype(np.int64), graph.offsets))
+    adjacency = SparseMatrix(edges.indptr, edges.source, edges.weight, len(graph.key), device)
+    return Batch(to_tensor(graph.features, device), [adjacency], *rest)
 
 
-class _SymmetricProduct(torch.autograd.Function):
-    """A symmetric matrix is its own transpose, which torch would otherwise build at every step."""
-
-    @staticmethod
-    def forward(context: Any, matrix: Tensor, x: Tensor) -> Tensor:
-        context.matrix = matrix
-        return matrix @ x
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, context.matrix @ gradient.contiguous()
+def hop_matrices(sample: Sample, device: torch.device) -> list[SparseMatrix]:
+    return [
+        SparseMatrix(sample.indptr[: rows + 1], sample.source, sample.weight, columns, device)
+        for rows, columns in zip(sample.within, sample.within[1:], strict=False)
+    ]
 
 
 class KeyedDropout(nn.Module):
@@ -81,6 +109,6 @@ class KeyedDropout(nn.Module):
     def forward(self, x: Tensor, key: Tensor, draw: int) -> Tensor:
         if not self.training:
             return x
-        mixed = (key ^ (self.salt ^ draw)) * 0x2545F4914F6CDD1D
+        mixed = (key[: len(x)] ^ (self.salt ^ draw)) * 0x2545F4914F6CDD1D
         mixed = (mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D
         return x * self.masks.index_select(0, (mixed >> 24) % self._BANK)

@@ -1,4 +1,4 @@
-"""The two graph networks. Each maps a batch to class probabilities and lesion boxes for its tiles."""
+"""The graph networks. Each classifier maps a batch to class probabilities and lesion boxes for its tiles."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,33 +8,83 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mgscale.classes import CLASSES
-from mgscale.models.batch import Batch, KeyedDropout, Prediction
+from mgscale.models.batch import Batch, KeyedDropout, Prediction, SparseMatrix
+from mgscale.settings import Settings
 
 # Its exponential is exactly zero, yet sums and gradients stay finite, as they would not with -inf.
 IMPOSSIBLE = -1e4
 
 
+def unit_rows(x: Tensor) -> Tensor:
+    """Eq. 4."""
+    return F.normalize(x.float()).half()
+
+
+class GraphConvolution(nn.Module):
+    """Eqs. 6 and 8: activation(Â x W + b)."""
+
+    def __init__(self, width_in: int, width_out: int, activation: nn.Module) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width_in, width_out)))
+        self.bias = nn.Parameter(torch.zeros(width_out))
+        self.activation = activation
+
+    def forward(self, adjacency: SparseMatrix, x: Tensor) -> Tensor:
+        # Â x comes first where that leaves fewer rows for W, or needs no gradient.
+        if adjacency.rows < adjacency.columns or x.dtype == torch.float16:
+            return self.activation(torch.addmm(self.bias, (adjacency @ x).float(), self.weight))
+        return self.finish(adjacency, self.transform(x))
+
+    def transform(self, x: Tensor) -> Tensor:
+        return x.float() @ self.weight
+
+    def finish(self, adjacency: SparseMatrix, transformed: Tensor) -> Tensor:
+        return self.activation(adjacency @ transformed + self.bias)
+
+
+class SSLMG(nn.Module):
+    """The published self-supervised encoder: one graph convolution."""
+
+    HIDDEN = 512
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layer = GraphConvolution(width, self.HIDDEN, nn.PReLU())
+
+    def embeddings(self, batch: Batch, draw: int = 0) -> Tensor:
+        return self.layer(batch.adjacency(), batch.features if batch.sampled else unit_rows(batch.features))
+
+
 class MMGCN(nn.Module):
-    """The published classifier: four graph convolutions, then a dense layer and softmax."""
+    """The published classifier: four graph convolutions, then a dense layer and softmax.
+
+    With a frozen `encoder` it is SSL-MMGCN, and reads that encoder's embeddings. A sampled batch
+    brings its input ready made, since `inference.prepare_inputs` computes it once for the whole graph.
+    """
 
     class_bias: Tensor
     WIDTHS = (512, 128, 64, 32)
 
-    def __init__(self, width: int, classes: Sequence[str], dropout: float) -> None:
+    def __init__(self, width: int, classes: Sequence[str], dropout: float, encoder: SSLMG | None = None) -> None:
         super().__init__()
-        sizes = list(pairwise((width, *self.WIDTHS)))
-        self.weights = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(size)) for size in sizes)
-        self.biases = nn.ParameterList(torch.zeros(size) for size in self.WIDTHS)
-        self.dropouts = nn.ModuleList(KeyedDropout(size, dropout) for size, _ in sizes)
+        self.encoder = encoder.requires_grad_(False) if encoder else None
+        sizes = pairwise((encoder.HIDDEN if encoder else width, *self.WIDTHS))
+        self.layers = nn.ModuleList(GraphConvolution(*size, nn.ReLU(inplace=True)) for size in sizes)
+        self.dropouts = nn.ModuleList(KeyedDropout(size, dropout) for size in self.WIDTHS)
         self.head = nn.Linear(self.WIDTHS[-1], len(CLASSES))
         self.register_buffer("class_bias", _class_bias(classes))
 
     def forward(self, batch: Batch, draw: int = 0) -> Prediction:
-        h = F.normalize(batch.features.float())  # Eq. 4
-        for weight, bias, dropout in zip(self.weights, self.biases, self.dropouts, strict=True):
-            h = F.relu(batch.propagate(dropout(h, batch.key, draw) @ weight) + bias)  # Eq. 8
-        log_probabilities = F.log_softmax(self.head(h) + self.class_bias, 1)  # Eq. 9
-        return Prediction(log_probabilities, h.new_zeros(len(h), 4))
+        h = batch.features
+        if not batch.sampled:
+            h = unit_rows(self.encoder.embeddings(batch) if self.encoder else h)
+        for number, (layer, dropout) in enumerate(zip(self.layers, self.dropouts, strict=True), 1):
+            h = dropout(layer(batch.adjacency(len(self.layers) - number), h), batch.key, draw)
+        return self.classify(h)
+
+    def classify(self, h: Tensor) -> Prediction:
+        """Eq. 9. A lesion's box is the tile itself."""
+        return Prediction(F.log_softmax(self.head(h) + self.class_bias, 1), h.new_zeros(len(h), 4))
 
 
 class ResidualNetwork(nn.Module):
@@ -62,7 +112,8 @@ class ResidualNetwork(nn.Module):
         self.last_norm = nn.LayerNorm(hidden)
         self.head = nn.Linear(hidden, len(CLASSES) + 4)
 
-    def forward(self, batch: Batch, draw: int = 0) -> Prediction:
+    def embeddings(self, batch: Batch, draw: int = 0) -> Tensor:
+        assert batch.membership is not None
         x = batch.features.float().sub_(self.mean).mul_(self.scale)
         h = F.gelu(self.embed(self.feature_dropout(x, batch.key, draw)))
         evenly = F.normalize(batch.membership, p=1)
@@ -72,14 +123,22 @@ class ResidualNetwork(nn.Module):
                 by_suspicion = F.normalize(batch.membership * odds, p=1)
             z = dropout(norm(h), batch.key, draw)
             context = batch.membership.T @ summary(torch.cat([evenly @ z, by_suspicion @ z], 1))
-            h = h + F.gelu(local(torch.cat([z, batch.propagate(z)], 1)) + context)
-        lesion, kind, offsets = self.head(self.dropouts[-1](self.last_norm(h), batch.key, draw)).split([1, 4, 4], 1)
+            h = h + F.gelu(local(torch.cat([z, batch.adjacency() @ z], 1)) + context)
+        return self.dropouts[-1](self.last_norm(h), batch.key, draw)
+
+    def forward(self, batch: Batch, draw: int = 0) -> Prediction:
+        lesion, kind, offsets = self.head(self.embeddings(batch, draw)).split([1, 4, 4], 1)
         by_class = F.logsigmoid(lesion) + F.log_softmax(kind + self.class_bias[1:], 1)
         return Prediction(torch.cat([F.logsigmoid(-lesion), by_class], 1), offsets)
 
 
 Network = MMGCN | ResidualNetwork
-NETWORKS: dict[str, type[Network]] = {"mmgcn": MMGCN, "residual": ResidualNetwork}
+
+
+def make_network(settings: Settings, width: int, classes: Sequence[str]) -> Network:
+    if settings.train.network == "residual":
+        return ResidualNetwork(width, classes, settings.train.dropout)
+    return MMGCN(width, classes, settings.train.dropout, SSLMG(width) if settings.pretrain.epochs else None)
 
 
 def _class_bias(classes: Sequence[str]) -> Tensor:

@@ -11,7 +11,7 @@ import safetensors.torch
 from mgscale.errors import InputError
 from mgscale.files import checksum_path, staged, write_json
 from mgscale.geometry import Grid
-from mgscale.models.networks import NETWORKS, Network
+from mgscale.models.networks import Network, make_network
 from mgscale.models.weights import Weights
 from mgscale.settings import Record, Settings
 
@@ -31,6 +31,7 @@ class Card(Record):
     settings: Settings
     grid: Grid
     width: int
+    graph: str  # `Store.graph_key` of the edges that it was trained on
     classes: tuple[str, ...]  # those with training examples
     patients: dict[str, int]  # how many in each split
     history: tuple[Epoch, ...]
@@ -73,6 +74,6 @@ def load_model(folder: Path) -> Model:
         card = Card.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is damaged: {error}. Copy it again.") from None
-    network = NETWORKS[card.settings.train.network](card.width, card.classes, card.settings.train.dropout)
+    network = make_network(card.settings, card.width, card.classes)
     network.load_state_dict(safetensors.torch.load_file(folder / _NETWORK))
     return Model(card, network.eval(), safetensors.numpy.load_file(folder / _ENCODER))

@@ -19,13 +19,13 @@ from ray.train.v2._internal.callbacks.placement_group_callback import PlacementG
 
 from mgscale import cluster, progress
 from mgscale.errors import MgscaleError
+from mgscale.ranks import COLLECTIVE_TIMEOUT_S
 
 Result = TypeVar("Result")
 State = dict[str, Any]
 RankFunction = Callable[[torch.device, State | None, Callable[[State], None]], Result]
 
 _RETRIES = 2
-_COLLECTIVE_TIMEOUT_S = 600
 _STATE = "state.pt"
 
 
@@ -39,7 +39,7 @@ def launch(title: str, function: RankFunction[Result], folder: Path, epochs: int
     make, config = (_PrivateTrainer, _LoopbackConfig) if cluster.is_private() else (TorchTrainer, TorchConfig)
     trainer = make(
         lambda: _on_rank(function, allocation.threads),
-        torch_config=config(timeout_s=_COLLECTIVE_TIMEOUT_S),
+        torch_config=config(timeout_s=COLLECTIVE_TIMEOUT_S),
         scaling_config=ray.train.ScalingConfig(
             num_workers=allocation.workers,
             use_gpu=bool(allocation.gpus),

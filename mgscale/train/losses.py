@@ -1,5 +1,7 @@
 """What training minimises. Each objective returns sums and their weights, so that ranks can pool them."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 
 from mgscale.classes import ANY_LESION, CLASSES, NORMAL, UNLABELLED
 from mgscale.models.batch import Batch
-from mgscale.models.networks import IMPOSSIBLE, Network
+from mgscale.models.networks import IMPOSSIBLE, SSLMG, Network, ResidualNetwork
 
 Terms = tuple[Tensor, Tensor]  # [terms] each: the weighted sum of each term, and the sum of its weights
 
@@ -64,6 +66,23 @@ class Detection(nn.Module):
             torch.stack([detection, self.CLASS_SHARE * kind, self.BOX_SHARE * box]),
             torch.stack([normal.sum() + self.lesion_weight * lesion.sum(), lesion.sum(), boxed.sum()]),
         )
+
+
+class Contrast(nn.Module):
+    """Eq. 7: tell each node's embedding from the one it gets when the batch's features are shuffled."""
+
+    def __init__(self, encoder: SSLMG | ResidualNetwork) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.bilinear = nn.Parameter(nn.init.xavier_uniform_(torch.empty(encoder.HIDDEN, encoder.HIDDEN)))
+
+    def forward(self, batch: Batch, draw: int) -> Terms:
+        order = torch.randperm(len(batch.features), generator=torch.Generator().manual_seed(draw))
+        shuffled = replace(batch, features=batch.features.index_select(0, order.to(batch.features.device)))
+        real, fake = self.encoder.embeddings(batch, draw), self.encoder.embeddings(shuffled, draw)
+        summary = self.bilinear @ torch.sigmoid(real.sum(0) / max(len(real), 1))
+        loss = F.softplus(-real @ summary).sum() + F.softplus(fake @ summary).sum()
+        return loss[None], loss.new_tensor([2 * len(real)])
 
 
 def _log_probability(log_probabilities: Tensor, label: Tensor) -> Tensor:

@@ -18,10 +18,6 @@ def deal_lanes(patients: Sequence[str], lanes: int) -> list[list[str]]:
     return [lane.tolist() for lane in np.array_split(np.array(patients, object), min(lanes, len(patients)))]
 
 
-def share_of(items: Sequence[object], rank: int, world: int) -> slice:
-    return slice(len(items) * rank // world, len(items) * (rank + 1) // world)
-
-
 class PatientBatches:
     """`lanes` are those of all ranks. `graphs` holds the patients of this rank's lanes."""
 

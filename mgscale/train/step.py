@@ -1,26 +1,11 @@
 """One training step, alone or as one rank of several."""
 
-from typing import Any, TypeVar
-
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from mgscale.models.batch import Batch
-
-Value = TypeVar("Value")
-
-
-def rank_and_world() -> tuple[int, int]:
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-
-
-def gather(value: Value) -> list[Value]:
-    """Every rank's value, on every rank."""
-    values: list[Any] = [value] * rank_and_world()[1]
-    if len(values) > 1:
-        dist.all_gather_object(values, value)
-    return values
+from mgscale.ranks import rank_and_world
 
 
 def replicated(objective: nn.Module) -> nn.Module:

@@ -1,0 +1,105 @@
+"""One rank's part of the multigraph, through which it reaches the rest."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numba import njit
+
+from mgscale.graphstore.exchange import Exchange
+from mgscale.graphstore.graph import TileGraph
+from mgscale.graphstore.intrinsics import will_read
+from mgscale.graphstore.sampler import Adjacency, Sampler
+from mgscale.ranks import gather, rank_and_world, share_of
+
+if TYPE_CHECKING:
+    from mgscale.graphstore.store import Graph, Store
+
+LARGEST_IN_MEMORY = 1 << 29
+
+
+def scratch(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array to fill. A large one maps a temporary file, so it is read on demand and may outgrow memory."""
+    if np.prod(shape) * np.dtype(dtype).itemsize <= LARGEST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Whole patients' nodes, in the order of their global ids. Every rank must call each method in step."""
+
+    adjacency: Adjacency
+    features: np.ndarray  # float16 [nodes, width]
+    label: np.ndarray
+    offsets: np.ndarray
+    image_starts: np.ndarray  # [images + 1]
+    exchange: Exchange
+    most_neighbours: np.ndarray  # of each kind, on any rank
+
+    @property
+    def key(self) -> np.ndarray:
+        return self.adjacency.nodes[:, 0]
+
+    @property
+    def ids(self) -> range:
+        return range(self.adjacency.first, self.adjacency.first + len(self.label))
+
+    def sampler(self, fanouts: np.ndarray, weighted: bool = False) -> Sampler:
+        total = int(self.exchange.bounds[-1])
+        return Sampler(self.adjacency, total, fanouts, weighted, self.exchange, self.most_neighbours)
+
+    def fetch(self, own_rows: np.ndarray, global_id: np.ndarray) -> np.ndarray:
+        """Rows for any nodes, from an array that each rank has for its own nodes."""
+        return self.exchange(global_id, lambda ids: take_rows(own_rows, ids, self.adjacency.first))
+
+
+def load_partition(runs: Iterable[TileGraph], count: int, edges: int, width: int, spanning: bool) -> Partition:
+    """This rank's `runs` of nodes, `count` in all, with `edges` edges. With `spanning`, sources are global ids already."""
+    rank, image_sizes = rank_and_world()[0], []
+    bounds = np.cumulative_sum(gather(count), include_initial=True)
+    nodes, links = scratch((count, Adjacency.COLUMNS), np.int64), scratch((edges, 2), np.int32)
+    features, offsets = scratch((count, width), np.float16), scratch((count, 4), np.float32)
+    label = np.empty(count, np.uint8)
+    node = link = 0
+    for run in runs:
+        own, own_links = slice(node, node + len(run.key)), slice(link, link + len(run.edges.source))
+        nodes[own], links[own_links] = Adjacency.pack(run.edges, run.key, 0 if spanning else bounds[rank] + node, link)
+        features[own], label[own], offsets[own] = run.features, run.label, run.offsets
+        image_sizes += np.diff(run.image_starts).tolist()
+        node, link = own.stop, own_links.stop
+    adjacency = Adjacency(int(bounds[rank]), nodes, links)
+    starts = np.cumulative_sum(np.array(image_sizes, np.int64), include_initial=True)
+    most = np.max(gather(adjacency.most_neighbours()), axis=0)
+    return Partition(adjacency, features, label, offsets, starts, Exchange(bounds, rank), most)
+
+
+def store_partition(store: "Store", graph: "Graph", appended: Sequence[TileGraph] = ()) -> Partition:
+    """This rank's share of a store's shards. `appended` nodes, on one rank only, take the next global ids."""
+    own = share_of(store.contents.shards, *rank_and_world())
+    runs = chain((store.read_shard(index, graph) for index in range(own.start, own.stop)), appended)
+    count = sum(shard.tiles for shard in store.contents.shards[own]) + sum(len(run.key) for run in appended)
+    edges = sum(graph.edge_counts[own]) + sum(len(run.edges.source) for run in appended)
+    return load_partition(runs, count, edges, store.contents.width, graph.settings.spanning)
+
+
+def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:
+    """`array[ids - first]`, without holding the interpreter's lock."""
+    if array.ndim == 1 or array.strides[0] % 8:
+        return array[ids - first]
+    taken = np.empty((len(ids), array.shape[1]), array.dtype)
+    _take(array.view(np.int64), ids, first, taken.view(np.int64))
+    return taken
+
+
+@njit(cache=True, nogil=True)
+def _take(array: np.ndarray, ids: np.ndarray, first: int, taken: np.ndarray) -> None:
+    for i in range(len(ids)):
+        will_read(array, ids[min(i + 8, len(ids) - 1)] - first)
+        row, copy = array[ids[i] - first], taken[i]
+        for k in range(len(row)):
+            copy[k] = row[k]

@@ -1,0 +1,115 @@
+"""`similar` edges: each tile's nearest tiles among those of other patients who may send messages."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+
+import faiss
+import numpy as np
+
+from mgscale.graphstore.edges import Neighbours, pair_cosines, strongest
+from mgscale.graphstore.store import Part, Store
+
+# Exact search costs the square of the tiles, and is the faster below this many.
+MOST_EXACT = 10_000
+_REDUCED_WIDTH = 256
+_PROBES = 16
+_CANDIDATES = 32
+_TRAINING_ROWS_A_LIST = 30
+_RECALL_QUERIES = 250
+
+
+@dataclass(frozen=True)
+class Features:
+    """A store's features by global id, read on demand."""
+
+    shards: Sequence[np.ndarray]
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        return cls([store.features(shard) for shard in range(len(store.contents.shards))])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumulative_sum([len(shard) for shard in self.shards], include_initial=True)
+
+    def by_shard(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Each shard that holds some of `ids`, their places in `ids`, and their rows in it. -1 is in no shard."""
+        order = np.argsort(ids, kind="stable")
+        bounds = np.searchsorted(ids[order], self.starts)
+        for shard in np.flatnonzero(np.diff(bounds)):
+            places = order[bounds[shard] : bounds[shard + 1]]
+            yield self.shards[shard], places, ids[places] - self.starts[shard]
+
+    def unit_rows(self, ascending_ids: np.ndarray) -> np.ndarray:
+        return _unit(np.concatenate([shard[rows] for shard, _, rows in self.by_shard(ascending_ids)]))
+
+
+def build_index(features: Features, senders: np.ndarray) -> faiss.Index:
+    """An index of the nodes `senders`, ascending. It finds candidates; their true cosines choose among them."""
+    width = features.shards[0].shape[1]
+    if len(senders) <= MOST_EXACT:
+        index = faiss.index_factory(width, "IDMap,Flat")
+    else:
+        lists, reduced = int(2 * np.sqrt(len(senders))), min(_REDUCED_WIDTH, width - width % 4)
+        index = faiss.index_factory(width, f"PCAR{reduced},IVF{lists},PQ{reduced // 2}x4fsr")
+        inverted = faiss.extract_index_ivf(index)
+        inverted.cp.niter, inverted.cp.min_points_per_centroid = 6, 1
+        index.train(features.unit_rows(senders[:: max(1, len(senders) // (_TRAINING_ROWS_A_LIST * lists))]))
+    for ids in _in_chunks(senders):
+        index.add_with_ids(features.unit_rows(ids), ids)
+    return index
+
+
+def nearest(index: faiss.Index, features: Features, queries: np.ndarray, own: range, count: int) -> Neighbours:
+    """The `count` indexed nodes nearest to each of one patient's tiles, but for that patient's `own` ids."""
+    inside = faiss.IDSelectorRange(own.start, own.stop)
+    outside = faiss.IDSelectorNot(inside)
+    exact = faiss.try_extract_index_ivf(index) is None
+    options = faiss.SearchParameters(sel=outside) if exact else faiss.SearchParametersIVF(sel=outside, nprobe=_PROBES)
+    candidates = index.search(_unit(queries), count + (0 if exact else _CANDIDATES), params=options)[1]
+    cosine = np.zeros(candidates.size, np.float32)
+    for shard, places, rows in features.by_shard(candidates.ravel()):
+        cosine[places] = pair_cosines(queries, places // candidates.shape[1], shard, rows)
+    return strongest("similar", candidates.astype(np.int32), cosine.reshape(candidates.shape), count)
+
+
+Search = Callable[[np.ndarray, range, int], Neighbours]
+_opened: dict[Path, Search] = {}
+
+
+def open_search(store: Store, index: Part) -> Search:
+    """`nearest` in a store. The last one opened is kept, since each task of a worker asks for the same."""
+    path = store.root / index.path
+    if path not in _opened:
+        _opened.clear()
+        _opened[path] = partial(nearest, faiss.read_index(str(store.verified(index))), Features.of(store))
+    return _opened[path]
+
+
+def recall(index: faiss.Index, features: Features, senders: np.ndarray, patients: Sequence[range], count: int) -> float:
+    """The share of the true `count` nearest that `nearest` finds, for a sample of the `patients`' tiles."""
+    rng = np.random.default_rng(0)
+    owners = [patients[i] for i in np.sort(rng.integers(len(patients), size=_RECALL_QUERIES))]
+    queries = [next(features.by_shard(rng.integers(own.start, own.stop, 1))) for own in owners]
+    rows = np.concatenate([shard[row] for shard, _, row in queries])
+    starts, stops = np.array([(own.start, own.stop) for own in owners]).T[..., None]
+    best = np.full((len(rows), count), -np.inf, np.float32)
+    for ids in _in_chunks(senders):
+        cosine = np.where((starts <= ids) & (ids < stops), -np.inf, _unit(rows) @ features.unit_rows(ids).T)
+        best = np.partition(np.hstack([best, cosine]), -count)[:, -count:]
+    found = np.vstack([nearest(index, features, row[None], own, count).cosine for row, own in zip(rows, owners, strict=True)])
+    return float(np.mean(found >= best.min(axis=1, keepdims=True) - 1e-5))
+
+
+def _in_chunks(ids: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(ids, len(ids) // 30_000 + 1)
+
+
+def _unit(features: np.ndarray) -> np.ndarray:
+    """On rows of length 1, the nearest by distance are the nearest by cosine."""
+    rows = np.array(features, np.float32)
+    faiss.normalize_L2(rows)
+    return rows

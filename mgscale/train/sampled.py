@@ -1,0 +1,65 @@
+"""Batches of seed tiles with sampled neighbours. The seeds are the same on any number of ranks."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from mgscale.graphstore.partition import Partition
+from mgscale.graphstore.sampler import Sampler
+from mgscale.files import stable_hash
+from mgscale.models.batch import Batch, hop_matrices, to_tensor
+from mgscale.prefetch import prefetch
+from mgscale.ranks import gather
+
+STEPS = 50
+_DEVICE_MEMORY_FOR_FEATURES = 0.5
+
+
+class Seeds:
+    """Each step draws `quota[value]` of all ranks' nodes that have that `label`. A rank takes those it owns."""
+
+    def __init__(self, label: np.ndarray, shares: np.ndarray, size: int, rank: int, seed: int) -> None:
+        counts = np.array(gather(np.bincount(label, minlength=len(shares))))
+        self._before, self._totals, self._seed = counts[:rank].sum(axis=0), counts.sum(axis=0), seed
+        self.quota = np.minimum(np.ceil(size * shares / shares.sum()).astype(int), self._totals)
+        self._pools = {value: np.flatnonzero(label == value) for value in np.flatnonzero(self.quota)}
+
+    def __call__(self, step: int) -> np.ndarray:
+        """Rows of this rank's partition."""
+        rng, chosen = np.random.default_rng([self._seed, step]), []
+        for value, pool in self._pools.items():
+            places = rng.choice(self._totals[value], self.quota[value], replace=False) - self._before[value]
+            chosen.append(pool[places[(places >= 0) & (places < len(pool))]])
+        return np.sort(np.concatenate(chosen))
+
+
+class SampledBatches:
+    steps = STEPS
+
+    def __init__(self, partition: Partition, sampler: Sampler, seeds: Seeds, seed: int, device: torch.device) -> None:
+        self._partition, self._sampler, self._seeds, self._seed, self._device = partition, sampler, seeds, seed, device
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        fits = 0 < partition.features.nbytes < _DEVICE_MEMORY_FOR_FEATURES * free
+        self.resident = to_tensor(partition.features, device) if fits else None
+
+    def __call__(self, steps: range) -> Iterator[Batch]:
+        # Ranks exchange in step, so they sample from one thread. On a CPU the network needs the other cores.
+        threads = torch.get_num_threads() if self._partition.exchange.alone and self._device.type == "cuda" else 1
+        return prefetch(self.batch, steps, threads)
+
+    def batch(self, step: int) -> Batch:
+        partition, rows, device = self._partition, self._seeds(step), self._device
+        sample = self._sampler(rows + partition.ids.start, stable_hash(self._seed, step, "sample"))
+        key = partition.fetch(partition.key, sample.global_id[: sample.within[-2]])
+        rest = (to_tensor(array, device) for array in (key, partition.label[rows].astype(np.int64), partition.offsets[rows]))
+        return Batch(self._features(sample.global_id), hop_matrices(sample, device), None, *rest)
+
+    def _features(self, global_id: np.ndarray) -> torch.Tensor:
+        partition, device = self._partition, self._device
+        if self.resident is None:
+            return to_tensor(partition.fetch(partition.features, global_id), device)
+        remote = np.flatnonzero((global_id < partition.ids.start) | (global_id >= partition.ids.stop))
+        features = self.resident[to_tensor((global_id - partition.ids.start).clip(0, len(partition.ids) - 1), device)]
+        features[to_tensor(remote, device)] = to_tensor(partition.fetch(partition.features, global_id[remote]), device)
+        return features
