@@ -1,10 +1,19 @@
 """What the benchmarks share: their command line, and the rows that they print and save."""
 
 import argparse
+import itertools
 import json
+import os
+import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0))
+PEERS = Path(os.environ.get("MGSCALE_PEERS", Path(__file__).with_name(".peers")))
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -36,3 +45,30 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def rate(work: Callable[[int], object], threads: int, least_s: float) -> float:
+    """Calls of `work(number)` a second, from so many threads, each of which has made one call already."""
+    numbers, ready = itertools.count(), threading.Barrier(threads)
+
+    def own_rate(_: int) -> float:
+        work(next(numbers))
+        ready.wait()
+        started, calls = time.perf_counter(), 0
+        while time.perf_counter() - started < least_s:
+            work(next(numbers))
+            calls += 1
+        return calls / (time.perf_counter() - started)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(own_rate, range(threads)))
+
+
+def ask_peer(name: str, script: str, *options: object) -> Any:
+    """Run a script in a peer's own environment, and read the JSON on its last line."""
+    python = PEERS / name / "bin" / "python"
+    if not python.exists():
+        raise SystemExit(f"{python} is missing. Run bench/install_peers.sh first.")
+    command = [python, Path(__file__).with_name(script), *map(str, options)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | {"PYTHONPATH": ""})
+    return json.loads(done.stdout.splitlines()[-1])

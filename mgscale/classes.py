@@ -4,12 +4,19 @@ A label is a bit mask of the classes that a tile may have. One bit is a five-cla
 bits are a lesion whose class is not known, and no bit is an unlabelled tile.
 """
 
+import numpy as np
+
 CLASSES = ("normal", "mass_malignant", "mass_benign", "calc_malignant", "calc_benign")
 MALIGNANT_CLASSES = [1, 3]
 
 UNLABELLED = 0
 NORMAL = 0b00001
 ANY_LESION = 0b11110
+
+
+def class_index(label: np.ndarray) -> np.ndarray:
+    """Each label's index into CLASSES, or -1 where it is not one class."""
+    return np.where(np.bitwise_count(label) == 1, np.bitwise_count(label - 1).astype(np.int64), -1)
 
 
 def lesion_label(kind: str, pathology: str) -> int:

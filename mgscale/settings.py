@@ -122,7 +122,7 @@ class Settings(Record):
 
     def over(self, defaults: dict[str, Any]) -> "Settings":
         """These settings, with `defaults` for whatever neither they nor their preset state."""
-        return Settings.model_validate(_merged(defaults, self.model_dump(exclude_unset=True)))
+        return load_settings(**_merged(defaults, self.model_dump(exclude_unset=True)))
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_none=True))

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from graphs import SAMPLED
+from synthetic_store import write_store
 
 from mgscale import api, cluster
 from mgscale.datasets.synthetic import write_collection
@@ -46,3 +48,10 @@ def real_data():
     if not os.environ.get("MGSCALE_REAL_DATA"):
         pytest.skip("MGSCALE_REAL_DATA is not set")
     return Path(os.environ["MGSCALE_REAL_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def multigraph(private_ray, tmp_path_factory):
+    """A small store of made-up features with all kinds of edges. Copy it before changing it."""
+    store = write_store(tmp_path_factory.mktemp("multigraph"), patients=14, shards=4, tiles=40, width=32)
+    return api.graph(store.root, api.Settings(graph={"edges": ["grid", "view", "similar"]}, train=SAMPLED))

@@ -3,7 +3,7 @@
 from mgscale.api.inspection import Inspection, inspect
 from mgscale.api.models import evaluate, predict
 from mgscale.api.runs import demo, run, train
-from mgscale.api.stores import graph, ingest
+from mgscale.api.stores import export, graph, ingest
 from mgscale.datasets.discover import Sources
 from mgscale.errors import InputError, MgscaleError
 from mgscale.settings import Settings, load_settings
@@ -16,6 +16,7 @@ __all__ = [
     "Sources",
     "demo",
     "evaluate",
+    "export",
     "graph",
     "ingest",
     "inspect",

@@ -26,6 +26,7 @@ def predict(
     data: Data,
     out: str | Path,
     *,
+    store: str | Path | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> list[Scored]:
@@ -38,7 +39,7 @@ def predict(
     from mgscale.report.gallery import Gallery
     from mgscale.report.predictions import write_predictions
 
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data)
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store)
     gallery = Gallery(images, loaded.card.grid, suspect_first=True)
     with claim(folder, "predictions", identity), image_writer(folder, images, loaded.card.grid) as write:
         results, images = _read(loaded, images, workers, address, write, gallery.add)
@@ -55,6 +56,7 @@ def evaluate(
     data: Data | None = None,
     out: str | Path | None = None,
     *,
+    store: str | Path | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
@@ -71,7 +73,7 @@ def evaluate(
             return evaluate_run(Path(model))
     if not out:
         raise InputError("Name a folder for the results with --out.")
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data)
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store)
     refuse_many_failures(images)
     if not any(image.annotated for image in usable(images)):
         raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
@@ -90,15 +92,22 @@ def evaluate_run(folder: Path) -> dict[str, Any]:
     from mgscale.predict.stored import score_stored
     from mgscale.report.evaluation import write_evaluation
     from mgscale.report.gallery import stored_gallery
+    from mgscale.train.roles import assign_roles
 
     store, marker = _run_store(folder)
     model, split = load_model(folder / "model"), marker["split"]
-    name = "test" if any(split[image.patient] == "test" for image in usable(store.images)) else "val"
+    protocol = model.card.settings.split.by
+    if protocol == "tile":
+        roles = assign_roles(store, split, model.card.settings)
+        name, results = "test", list(score_stored(model, store, set(roles.patients["test"]), roles))
+    else:
+        name = "test" if any(split[image.patient] == "test" for image in usable(store.images)) else "val"
+        results = list(score_stored(model, store, {patient for patient in split if split[patient] == name}))
     if name == "val":
         progress.say("There are no test patients, so the figures are those of validation patients, and lean high.")
-    results = list(score_stored(model, store, {patient for patient in split if split[patient] == name}))
     skipped = [image for image in store.images if image.problem]
-    facts = {"split": name, "synthetic": bool(marker.get("synthetic")), "skipped_in_all_splits": len(skipped)}
+    facts = {"split": name, "protocol": protocol, "synthetic": bool(marker.get("synthetic"))}
+    facts["skipped_in_all_splits"] = len(skipped)
     lost = [image for image in skipped if split.get(image.patient) == name]
     facts["skipped_elsewhere"] = skip_causes(image for image in skipped if split.get(image.patient) != name)
     return write_evaluation(folder, model.card, results, lost, stored_gallery(store, results), facts)
@@ -114,17 +123,19 @@ def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
     return store, marker
 
 
-def _model_and_images(model: str | Path, data: Data) -> tuple["Model", list[Image], str]:
+def _model_and_images(model: str | Path, data: Data, store: str | Path | None) -> tuple["Model", list[Image], str]:
     """Also a checksum that changes with either."""
     from mgscale.models.saved import find_model, load_model
+    from mgscale.predict.stored import with_store
 
     folder = find_model(Path(model))
+    loaded = with_store(load_model(folder), store)
     images = load_catalog(data)
     if not usable(images):
         refuse_many_failures(images)
     announce_skipped(images)
     identity = checksum_json([checksum_path(folder), [(image, file_stamp(image.path)) for image in images]])
-    return load_model(folder), images, identity
+    return loaded, images, identity
 
 
 def _read(

@@ -2,20 +2,20 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mgscale import cluster, progress
 from mgscale.api.models import evaluate_run
-from mgscale.api.stores import checked_catalog, ingested
+from mgscale.api.stores import checked_catalog, ingested, settings_for, split_of, with_graph
+from mgscale.datasets.catalog import Image
 from mgscale.datasets.discover import Data
 from mgscale.datasets.splits import refuse_untrainable, split_patients
 from mgscale.errors import InputError
 from mgscale.files import write_csv, write_text
 from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
-from mgscale.ingest.job import refuse_other_settings
 from mgscale.settings import Settings, differences, load_settings
 
 
@@ -30,13 +30,14 @@ def run(
     """Ingest, build the graph, train and evaluate, and return the metrics. A repeated call resumes."""
     folder, settings = Path(out), settings or Settings()
     images = checked_catalog(data)
-    refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
+    _refuse_untrainable(images, settings)
     with claim(folder, "run"):
         _refuse_other_training(folder, settings)
         if _has_trained(folder) and (read_marker(folder) or {}).get("store") != "store":
             raise InputError(f"{folder} was trained on a store that lies elsewhere. Name a new folder.")
-        with claim(folder / "store", "store"), cluster.on_demand(address) as start_ray:
-            store = ingested(images, folder / "store", settings, workers, start_ray)
+        with cluster.on_demand(address) as start_ray:
+            with claim(folder / "store", "store"):
+                store = ingested(images, folder / "store", settings, workers, start_ray)
             _train(store, folder, settings, workers, start_ray)
         return evaluate_run(folder)
 
@@ -51,9 +52,7 @@ def train(
 ) -> Path:
     """Train on a store, and return the model's folder. Settings that are not given are the store's."""
     folder, opened = Path(out), open_store(Path(store))
-    made_with = {"preset": opened.contents.preset, "ingest": opened.contents.settings.model_dump()}
-    settings = (settings or Settings()).over(made_with)
-    refuse_other_settings(opened, settings)
+    settings = settings_for(opened, settings)
     with claim(folder, "run"), cluster.on_demand(address) as start_ray:
         _refuse_other_training(folder, settings)
         _train(opened, folder, settings, workers, start_ray)
@@ -92,25 +91,34 @@ def _train(store: Store, folder: Path, settings: Settings, workers: int | None, 
         progress.say(f"{folder} already holds this model, so it is not trained again.")
         return
 
-    from mgscale.graphstore.build import build_graph
     from mgscale.models.saved import save_model
-    from mgscale.train.job import train_model
+    from mgscale.train.job import CHECKPOINTS, train_model
 
-    split = split_patients(store.images, settings.split, settings.seed)
-    refuse_untrainable(store.images, split)
+    _refuse_untrainable(store.images, settings)
+    split = split_of(store, settings)
+    by_tile = settings.split.by == "tile"
+    if by_tile:
+        progress.say("Split by tile: the run is transductive, and its figures say nothing about new patients.")
     write_text(folder / "config.toml", settings.to_toml())
-    write_csv(folder / "split.csv", ["patient", "split"], split.items())
+    write_csv(
+        folder / "split.csv", ["patient", "split"], (dict.fromkeys(split, "transductive") if by_tile else split).items()
+    )
     write_skipped(store.images, folder)
     update_marker(folder, split=split)
     start_ray()
-    if not all(shard.edges for shard in store.contents.shards):
-        store = build_graph(store)
-    save_model(train_model(store, split, settings, folder / "checkpoints", workers), folder / "model")
-    shutil.rmtree(folder / "checkpoints")
+    if store.graph_key(settings.graph, split) not in store.contents.graphs:
+        store = with_graph(store, settings, split)
+    save_model(train_model(store, split, settings, folder, workers), folder / "model")
+    shutil.rmtree(folder / CHECKPOINTS)
+
+
+def _refuse_untrainable(images: Sequence[Image], settings: Settings) -> None:
+    if settings.split.by == "patient":
+        refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
 
 
 def _has_trained(folder: Path) -> bool:
-    return (folder / "model").exists() or any(folder.glob("checkpoints/epoch-*"))
+    return (folder / "model").exists() or any(folder.glob("checkpoints/*/epoch-*"))
 
 
 def _refuse_other_training(folder: Path, settings: Settings) -> None:

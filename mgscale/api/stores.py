@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from mgscale import cluster, progress
 from mgscale.datasets.catalog import Image, announce_skipped, count_notes, refuse_many_failures
 from mgscale.datasets.copies import with_suspects_decoded
 from mgscale.datasets.discover import Data, load_catalog
-from mgscale.datasets.splits import stated_splits
+from mgscale.datasets.splits import split_patients, stated_splits
+from mgscale.errors import InputError
+from mgscale.files import staged
 from mgscale.folders import claim
 from mgscale.graphstore.store import MANIFEST, Store, open_store
 from mgscale.ingest.job import fill_store, refuse_other_data, refuse_other_settings
@@ -29,13 +32,48 @@ def ingest(
         return ingested(images, Path(store), settings or Settings(), workers, start_ray)
 
 
-def graph(store: str | Path, *, address: str | None = None) -> Store:
-    """Build the edges of a store."""
+def graph(store: str | Path, settings: Settings | None = None, *, address: str | None = None) -> Store:
+    """Build a store's edges, or build them again. Other sets of edges that it holds are kept."""
+    opened = open_store(Path(store))
+    settings = settings_for(opened, settings)
+    with cluster.session(address):
+        return with_graph(opened, settings, split_of(opened, settings))
+
+
+def export(store: str | Path, out: str | Path, form: Literal["pyg", "graphml"]) -> None:
+    """Write a store's latest graph to the new file `out`."""
+    from mgscale.graphstore.export import write_graphml, write_pyg
+
+    if Path(out).exists():
+        raise InputError(f"{out} exists. Name a new file.")
+    opened = open_store(Path(store))
+    with staged(Path(out)) as partial:
+        {"pyg": write_pyg, "graphml": write_graphml}[form](opened, opened.latest_graph(), partial)
+
+
+def settings_for(store: Store, settings: Settings | None) -> Settings:
+    """What `settings` do not state is as the store was made."""
+    made_with = {"preset": store.contents.preset, "ingest": store.contents.settings.model_dump()}
+    completed = (settings or Settings()).over(made_with)
+    refuse_other_settings(store, completed)
+    return completed
+
+
+def split_of(store: Store, settings: Settings) -> dict[str, str]:
+    """Under a split by tile every patient is a training patient."""
+    split = split_patients(store.images, settings.split, settings.seed)
+    return split if settings.split.by == "patient" else dict.fromkeys(split, "train")
+
+
+def with_graph(store: Store, settings: Settings, split: dict[str, str]) -> Store:
     from mgscale.graphstore.build import build_graph
 
-    opened = open_store(Path(store))
-    with claim(opened.root, "store"), cluster.session(address):
-        return build_graph(opened)
+    with claim(store.root, "store"):
+        # Opened again under the lock, so that edges which another command has just added are not lost.
+        built = build_graph(open_store(store.root), settings.graph, split)
+    if (recall := built.latest_graph().recall) is not None:
+        progress.say(f"The similar edges have recall {recall:.3f} against exact search.")
+    return built
 
 
 def checked_catalog(data: Data) -> list[Image]:

@@ -18,6 +18,7 @@ app.command()(stages.graph)
 app.command()(stages.train)
 app.command()(models.evaluate)
 app.command()(models.predict)
+app.command()(stages.export)
 
 
 @app.callback(invoke_without_command=True)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, echo
 
-from mgscale.cli.options import Address, BiradsCut, Data, Model, Out, Spacing, Subset, Workers
+from mgscale.cli.options import Address, BiradsCut, Data, Model, Out, Spacing, Subset, TrainingStore, Workers
 
 
 def evaluate(
@@ -18,6 +18,7 @@ def evaluate(
     spacing: Spacing = None,
     subset: Subset = None,
     birads_cut: BiradsCut = None,
+    store: TrainingStore = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
@@ -25,7 +26,7 @@ def evaluate(
     from mgscale import api
 
     sources = api.Sources(data, spacing, subset, birads_cut) if data else None
-    print_headline(api.evaluate(model, sources, out, workers=workers, address=address), out or model)
+    print_headline(api.evaluate(model, sources, out, store=store, workers=workers, address=address), out or model)
 
 
 def predict(
@@ -35,6 +36,7 @@ def predict(
     spacing: Spacing = None,
     subset: Subset = None,
     birads_cut: BiradsCut = None,
+    store: TrainingStore = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
@@ -43,7 +45,7 @@ def predict(
     from mgscale import api
 
     sources = api.Sources(data, spacing, subset, birads_cut)
-    results = api.predict(model, sources, out, workers=workers, address=address)
+    results = api.predict(model, sources, out, store=store, workers=workers, address=address)
     echo(f"Images read: {len(results)}. Results, for research only: {out}")
     echo(f"Case browser: {out / 'report.html'}")
 

@@ -17,3 +17,6 @@ Address = Annotated[str | None, Option(envvar="RAY_ADDRESS", help="A Ray cluster
 Spacing = Annotated[float | None, Option(metavar="MM", help="The pixel spacing of files that state none.")]
 Subset = Annotated[Literal["mass", "calc"] | None, Option(help="One official set of CBIS-DDSM, with its own labels.")]
 BiradsCut = Annotated[str | None, Option(metavar="CATEGORY", help="Count this BI-RADS category and up as malignant.")]
+Split = Annotated[Literal["patient", "tile"] | None, Option(help="`tile` is the paper's transductive protocol.")]
+LabelFraction = Annotated[float | None, Option(metavar="SHARE", help="The share of the training labels to keep.")]
+TrainingStore = Annotated[Path | None, Option("--store", metavar="DIR", help="For a model with `similar` edges.")]

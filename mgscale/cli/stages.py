@@ -1,12 +1,26 @@
 """The commands that make stores and runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option, echo
 
 from mgscale.cli.models import print_headline
-from mgscale.cli.options import Address, BiradsCut, Config, Data, Out, Preset, Seed, Spacing, Store, Subset, Workers
+from mgscale.cli.options import (
+    Address,
+    BiradsCut,
+    Config,
+    Data,
+    LabelFraction,
+    Out,
+    Preset,
+    Seed,
+    Spacing,
+    Split,
+    Store,
+    Subset,
+    Workers,
+)
 
 
 def demo(
@@ -30,6 +44,8 @@ def run(
     preset: Preset = None,
     config: Config = None,
     seed: Seed = None,
+    split: Split = None,
+    label_fraction: LabelFraction = None,
     spacing: Spacing = None,
     subset: Subset = None,
     birads_cut: BiradsCut = None,
@@ -39,7 +55,9 @@ def run(
     """Ingest, build the graph, train, evaluate and report. Resumes when repeated."""
     from mgscale import api
 
-    settings = api.load_settings(config, preset=preset, seed=seed)
+    settings = api.load_settings(
+        config, preset=preset, seed=seed, split={"by": split, "label_fraction": label_fraction}
+    )
     sources = api.Sources(data, spacing, subset, birads_cut)
     print_headline(api.run(sources, out, settings, workers=workers, address=address), out)
 
@@ -66,12 +84,32 @@ def ingest(
     echo(f"{store}: {sum(tiles)} tiles of {len(tiles)} images; {len(filled.entries) - len(tiles)} images skipped.")
 
 
-def graph(store: Store, address: Address = None) -> None:
+def graph(
+    store: Store,
+    preset: Preset = None,
+    config: Config = None,
+    seed: Seed = None,
+    split: Split = None,
+    address: Address = None,
+) -> None:
     """Build a store's edges, without embedding again."""
     from mgscale import api
 
-    api.graph(store, address=address)
-    echo(f"{store}: edges built.")
+    settings = api.load_settings(config, preset=preset, seed=seed, split={"by": split})
+    built = api.graph(store, settings, address=address).latest_graph()
+    echo(f"{store}: {sum(built.edge_counts)} edges ({', '.join(['loop', *built.settings.edges])}).")
+
+
+def export(
+    store: Store,
+    form: Annotated[Literal["pyg", "graphml"], Option("--format")],
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
+) -> None:
+    """Write a store's latest graph for PyG, or as GraphML."""
+    from mgscale import api
+
+    api.export(store, out, form)
+    echo(f"Graph: {out}")
 
 
 def train(
@@ -80,11 +118,15 @@ def train(
     preset: Preset = None,
     config: Config = None,
     seed: Seed = None,
+    split: Split = None,
+    label_fraction: LabelFraction = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
     """Train a model on a store. Resumes when repeated."""
     from mgscale import api
 
-    settings = api.load_settings(config, preset=preset, seed=seed)
+    settings = api.load_settings(
+        config, preset=preset, seed=seed, split={"by": split, "label_fraction": label_fraction}
+    )
     echo(f"Model: {api.train(store, out, settings, workers=workers, address=address)}")

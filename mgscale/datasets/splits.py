@@ -60,7 +60,7 @@ def split_patients(images: Sequence[Image], shares: SplitSettings, seed: int) ->
             split[patient] = min(targets, key=lambda name: dealt[name] - count * targets[name])
             dealt[split[patient]] += 1
 
-    held_out = {name: share for name, share in shares if name not in stated.values()}
+    held_out = {name: getattr(shares, name) for name in ("val", "test") if name not in stated.values()}
     deal([p for p in annotated if p not in stated], {"train": 1 - sum(held_out.values()), **held_out})
     if "val" not in split.values():
         deal([p for p in annotated if split[p] == "train"], {"train": 1 - shares.val, "val": shares.val})

@@ -78,7 +78,9 @@ def _neighbours(
         stop = int(starts[image])
         by_patient.append(search(features[start:stop], range(first + start, first + stop), settings.similar_neighbours))
     tables = [table.shifted(first) for table in own_neighbours(images, starts, cells, features, settings)]
-    tables.append(Neighbours("similar", np.vstack([t.source for t in by_patient]), np.vstack([t.cosine for t in by_patient])))
+    tables.append(
+        Neighbours("similar", np.vstack([t.source for t in by_patient]), np.vstack([t.cosine for t in by_patient]))
+    )
     return tables, degrees(tables)
 
 

@@ -31,6 +31,10 @@ class Edges:
     def target(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
 
+    @property
+    def degrees(self) -> np.ndarray:
+        return np.bincount(self.target, self.cosine)
+
 
 @dataclass(frozen=True)
 class Neighbours:
@@ -72,7 +76,9 @@ def to_edges(tables: Sequence[Neighbours], source_degrees: np.ndarray | None = N
     weight = symmetric_normalisation(source, cosine, own, own if source_degrees is None else source_degrees)
     present = source >= 0
     indptr = np.cumulative_sum(present.sum(axis=1), include_initial=True)
-    return Edges(indptr, source[present], np.broadcast_to(kind, source.shape)[present], cosine[present], weight[present])
+    return Edges(
+        indptr, source[present], np.broadcast_to(kind, source.shape)[present], cosine[present], weight[present]
+    )
 
 
 def strongest(kind: str, candidates: np.ndarray, cosine: np.ndarray, count: int) -> Neighbours:

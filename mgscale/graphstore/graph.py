@@ -23,7 +23,9 @@ class TileGraph:
         indptr = self.edges.indptr[low : high + 1]
         span = slice(indptr[0], indptr[-1])
         source = self.edges.source[span] - np.int32(low)
-        edges = Edges(indptr - indptr[0], source, self.edges.kind[span], self.edges.cosine[span], self.edges.weight[span])
+        edges = Edges(
+            indptr - indptr[0], source, self.edges.kind[span], self.edges.cosine[span], self.edges.weight[span]
+        )
         nodes = slice(low, high)
         starts = self.image_starts[first : stop + 1] - low
         return TileGraph(starts, self.features[nodes], edges, self.key[nodes], self.label[nodes], self.offsets[nodes])

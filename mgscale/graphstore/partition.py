@@ -58,10 +58,13 @@ class Partition:
         return self.exchange(global_id, lambda ids: take_rows(own_rows, ids, self.adjacency.first))
 
 
-def load_partition(runs: Iterable[TileGraph], count: int, edges: int, width: int, spanning: bool) -> Partition:
+def load_partition(
+    runs: Iterable[TileGraph], count: int, edges: int, width: int, spanning: bool, alone: bool
+) -> Partition:
     """This rank's `runs` of nodes, `count` in all, with `edges` edges. With `spanning`, sources are global ids already."""
-    rank, image_sizes = rank_and_world()[0], []
-    bounds = np.cumulative_sum(gather(count), include_initial=True)
+    rank, from_all = (0, lambda value: [value]) if alone else (rank_and_world()[0], gather)
+    image_sizes: list[int] = []
+    bounds = np.cumulative_sum(from_all(count), include_initial=True)
     nodes, links = scratch((count, Adjacency.COLUMNS), np.int64), scratch((edges, 2), np.int32)
     features, offsets = scratch((count, width), np.float16), scratch((count, 4), np.float32)
     label = np.empty(count, np.uint8)
@@ -74,17 +77,19 @@ def load_partition(runs: Iterable[TileGraph], count: int, edges: int, width: int
         node, link = own.stop, own_links.stop
     adjacency = Adjacency(int(bounds[rank]), nodes, links)
     starts = np.cumulative_sum(np.array(image_sizes, np.int64), include_initial=True)
-    most = np.max(gather(adjacency.most_neighbours()), axis=0)
+    most = np.max(from_all(adjacency.most_neighbours()), axis=0)
     return Partition(adjacency, features, label, offsets, starts, Exchange(bounds, rank), most)
 
 
-def store_partition(store: "Store", graph: "Graph", appended: Sequence[TileGraph] = ()) -> Partition:
-    """This rank's share of a store's shards. `appended` nodes, on one rank only, take the next global ids."""
-    own = share_of(store.contents.shards, *rank_and_world())
+def store_partition(
+    store: "Store", graph: "Graph", alone: bool = False, appended: Sequence[TileGraph] = ()
+) -> Partition:
+    """This rank's share of a store's shards, or all of them if `alone`. `appended` nodes take the next global ids."""
+    own = share_of(store.contents.shards, *((0, 1) if alone else rank_and_world()))
     runs = chain((store.read_shard(index, graph) for index in range(own.start, own.stop)), appended)
     count = sum(shard.tiles for shard in store.contents.shards[own]) + sum(len(run.key) for run in appended)
     edges = sum(graph.edge_counts[own]) + sum(len(run.edges.source) for run in appended)
-    return load_partition(runs, count, edges, store.contents.width, graph.settings.spanning)
+    return load_partition(runs, count, edges, store.contents.width, graph.settings.spanning, alone)
 
 
 def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:

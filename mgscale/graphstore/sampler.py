@@ -1,18 +1,19 @@
 """Neighbour sampling. A node's draw follows from the batch's draw and the node's key, wherever it is held."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 
 from mgscale.graphstore.edges import KINDS, Edges
 from mgscale.graphstore.intrinsics import will_read
 
 ALL = -1
 MOST_NEIGHBOURS = 64  # of one kind for one node: those drawn are marked in one machine word
+Fanouts = Sequence[int | Mapping[Any, int]]  # for each hop
 Ask = Callable[[np.ndarray, Callable[[np.ndarray], np.ndarray]], np.ndarray]
 
 
@@ -27,7 +28,9 @@ class Adjacency:
     links: np.ndarray  # int32 [edges, 2]: the source's global id, and the bits of the float32 weight
 
     @staticmethod
-    def pack(edges: Edges, key: np.ndarray, first_source: int = 0, first_link: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def pack(
+        edges: Edges, key: np.ndarray, first_source: int = 0, first_link: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`nodes` and `links` for a run of nodes whose links will lie from `first_link` on."""
         counts = np.bincount(edges.target * len(KINDS) + edges.kind, minlength=len(key) * len(KINDS))
         pointers = first_link + np.cumulative_sum(counts, include_initial=True)
@@ -50,9 +53,9 @@ class Sample:
     kind: np.ndarray  # uint8 [edges]
 
 
-def fanout_table(hops: Sequence[int | dict[str, int]]) -> np.ndarray:
+def fanout_table(hops: Fanouts) -> np.ndarray:
     """[hops, kinds], from a number for every kind or for each by name. A node always draws its self-loop."""
-    by_name = [hop if isinstance(hop, dict) else dict.fromkeys(KINDS[1:], hop) for hop in hops]
+    by_name = [hop if isinstance(hop, Mapping) else dict.fromkeys(KINDS[1:], hop) for hop in hops]
     if unknown := {name for hop in by_name for name in hop} - set(KINDS):
         raise ValueError(f"There is no kind of edge called {', '.join(sorted(unknown))}.")
     return np.array([[hop.get(kind, kind == "loop") for kind in KINDS] for hop in by_name], np.int64)
@@ -203,7 +206,7 @@ def _attach(
         reached += new
         place += new * reached
         position[node], source[edge] = place, place - uint64(1)
-    return np.int64(reached)
+    return int64(reached)
 
 
 @njit(cache=True, nogil=True)

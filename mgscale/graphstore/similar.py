@@ -39,7 +39,7 @@ class Features:
         """Each shard that holds some of `ids`, their places in `ids`, and their rows in it. -1 is in no shard."""
         order = np.argsort(ids, kind="stable")
         bounds = np.searchsorted(ids[order], self.starts)
-        for shard in np.flatnonzero(np.diff(bounds)):
+        for shard in np.flatnonzero(np.diff(bounds)).tolist():
             places = order[bounds[shard] : bounds[shard + 1]]
             yield self.shards[shard], places, ids[places] - self.starts[shard]
 
@@ -100,7 +100,9 @@ def recall(index: faiss.Index, features: Features, senders: np.ndarray, patients
     for ids in _in_chunks(senders):
         cosine = np.where((starts <= ids) & (ids < stops), -np.inf, _unit(rows) @ features.unit_rows(ids).T)
         best = np.partition(np.hstack([best, cosine]), -count)[:, -count:]
-    found = np.vstack([nearest(index, features, row[None], own, count).cosine for row, own in zip(rows, owners, strict=True)])
+    found = np.vstack(
+        [nearest(index, features, row[None], own, count).cosine for row, own in zip(rows, owners, strict=True)]
+    )
     return float(np.mean(found >= best.min(axis=1, keepdims=True) - 1e-5))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -19,6 +19,7 @@ from mgscale.errors import InputError, MgscaleError
 from mgscale.files import checksum_json, checksum_path, remove, stable_hash, write_json
 from mgscale.geometry import Frame, Grid
 from mgscale.graphstore import parts
+from mgscale.graphstore.edges import Edges
 from mgscale.graphstore.graph import TileGraph
 from mgscale.settings import GraphSettings, IngestSettings, Record
 
@@ -166,6 +167,13 @@ class Store:
             ids[entry.image.patient] = range(start, stop)
         return ids
 
+    def among(self, patients: Iterable[str], ids: range) -> np.ndarray:
+        """Which of the nodes `ids` belong to `patients`."""
+        mask = np.zeros(len(ids), bool)
+        for own in filter(None, map(self.patient_ids.get, patients)):
+            mask[max(own.start - ids.start, 0) : max(own.stop - ids.start, 0)] = True
+        return mask
+
     def graph_key(self, settings: GraphSettings, split: Mapping[str, str]) -> str:
         """Names a set of edges. With `similar` ones it names the tiles that send them too."""
         if not settings.spanning:
@@ -191,10 +199,12 @@ class Store:
         """Where each image's tiles start, and each tile's cell."""
         return parts.read_nodes(self.verified(self.contents.shards[shard].nodes))
 
+    def read_edges(self, shard: int, graph: Graph) -> Edges:
+        return parts.read_edges(self.verified(graph.edges[shard]))
+
     def read_shard(self, shard: int, graph: Graph) -> TileGraph:
         starts = np.cumulative_sum([entry.tiles for entry in self.shard_entries[shard]], include_initial=True)
-        edges = parts.read_edges(self.verified(graph.edges[shard]))
-        return TileGraph(starts, self.features(shard), edges, *self.labels(shard))
+        return TileGraph(starts, self.features(shard), self.read_edges(shard, graph), *self.labels(shard))
 
     def patients(self, wanted: Collection[str], graph: Graph) -> Iterator[tuple[str, TileGraph]]:
         """Each wanted patient's own graph, in store order. Other shards are not read."""

@@ -24,6 +24,10 @@ class SparseMatrix:
         self._arrays = weight[: indptr[-1]], source[: indptr[-1]], indptr.astype(source.dtype, copy=False)
         self._tensors = [to_tensor(array, device) for array in self._arrays]
 
+    @property
+    def entries(self) -> int:
+        return len(self._arrays[0])
+
     def __matmul__(self, x: Tensor) -> Tensor:
         return _Product.apply(self, x)
 

@@ -31,7 +31,9 @@ def prepare_inputs(partition: Partition, encoder: SSLMG | None, device: torch.de
     if encoder is None:
         return partition
     hidden = _through(encoder.layer, partition, features)
-    return replace(partition, features=_by_image(unit_rows, partition, hidden, scratch(hidden.shape, np.float16), device))
+    return replace(
+        partition, features=_by_image(unit_rows, partition, hidden, scratch(hidden.shape, np.float16), device)
+    )
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import safetensors.numpy
 import safetensors.torch
@@ -14,6 +14,9 @@ from mgscale.geometry import Grid
 from mgscale.models.networks import Network, make_network
 from mgscale.models.weights import Weights
 from mgscale.settings import Record, Settings
+
+if TYPE_CHECKING:
+    from mgscale.graphstore.store import Store
 
 FORMAT = 1
 _CARD, _NETWORK, _ENCODER = "model.json", "network.safetensors", "encoder.safetensors"
@@ -43,6 +46,7 @@ class Model:
     card: Card
     network: Network
     encoder_weights: Weights
+    store: "Store | None" = None  # that it was trained on; needed only where it has `similar` edges
 
 
 def save_model(model: Model, folder: Path) -> None:

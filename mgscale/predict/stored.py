@@ -1,6 +1,8 @@
 """A model applied to patients whose features are in a store."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored, Tiles, score_image
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.partition import store_partition
-from mgscale.graphstore.store import Graph, Store
+from mgscale.graphstore.store import Graph, Store, open_store
 from mgscale.models.encoder import default_device
 from mgscale.models.inference import prepare_inputs, read_partition, read_tiles
 from mgscale.models.networks import MMGCN
@@ -22,12 +24,26 @@ def graph_of(model: Model, store: Store) -> Graph:
     return store.contents.graphs[model.card.graph]
 
 
+def with_store(model: Model, root: str | Path | None) -> Model:
+    """The model, with the store from which new tiles get their `similar` neighbours if it needs one."""
+    if not model.card.settings.graph.spanning:
+        return model
+    if root is None:
+        raise InputError(
+            "This model has `similar` edges to its training patients' tiles, which it does not hold. "
+            "Name the store that it was trained on with --store."
+        )
+    store = open_store(Path(root))
+    graph_of(model, store)
+    return replace(model, store=store)
+
+
 def read_store(model: Model, store: Store, appended: list[TileGraph]) -> np.ndarray:
     """The class probabilities of every node in a graph with `similar` edges, the appended ones last."""
     device = default_device()
     network = model.network.to(device)
     assert isinstance(network, MMGCN)
-    partition = store_partition(store, graph_of(model, store), appended)
+    partition = store_partition(store, graph_of(model, store), alone=True, appended=appended)
     return read_partition(network, prepare_inputs(partition, network.encoder, device))
 
 
@@ -52,6 +68,8 @@ def score_stored(model: Model, store: Store, patients: Collection[str], roles: R
             if entry.image.patient in readings and entry.frame:
                 rows = slice(start, start + entry.tiles)
                 first = store.shard_starts[shard] + start - store.patient_ids[entry.image.patient].start
-                own = (values[first : first + entry.tiles] for values in readings[entry.image.patient])
+                probabilities, predicted = (
+                    values[first : first + entry.tiles] for values in readings[entry.image.patient]
+                )
                 tiles = Tiles(entry.image, entry.frame, cells[rows], label[rows], touched[rows])
-                yield score_image(tiles, model.card.grid, *own, classes=model.card.classes)
+                yield score_image(tiles, model.card.grid, probabilities, predicted, model.card.classes)

@@ -17,7 +17,7 @@ from mgscale.settings import Settings
 from mgscale.train.loop import Batches
 from mgscale.train.losses import balancing_weights
 from mgscale.train.patients import PatientBatches, deal_lanes
-from mgscale.train.roles import Roles, among
+from mgscale.train.roles import Roles
 from mgscale.train.sampled import SampledBatches, Seeds
 
 HeldOut = Iterable[tuple[np.ndarray, np.ndarray]]  # class probabilities, and the labels that validation may see
@@ -70,15 +70,12 @@ class PatientFeed:
 class SampledFeed:
     def __init__(self, task: Task, device: torch.device) -> None:
         self._task, self._device = task, device
-        own = self._partition = store_partition(task.store, task.graph)
-        self._labels = {
-            role: task.roles.labels(role, task.store, own.ids.start, own.key, own.label) for role in ("train", "val")
-        }
+        self._partition = store_partition(task.store, task.graph)
+        self._labels = {role: task.roles.labels(role, task.store, self._partition) for role in ("train", "val")}
         self.counts = _label_counts([self._labels["train"]])
 
     def unlabelled(self) -> Batches:
-        ids = self._partition.ids
-        training = among(self._task.store, self._task.training_patients, ids.start, len(ids))
+        training = self._task.store.among(self._task.training_patients, self._partition.ids)
         return self._batches(None, 1, self._seeds(training.view(np.uint8), np.array([0, 1])))
 
     def labelled(self, network: Network) -> tuple[Batches, np.ndarray, Callable[[], HeldOut]]:
@@ -103,7 +100,9 @@ class SampledFeed:
 
 
 def open_feed(task: Task, device: torch.device, labelled: bool) -> PatientFeed | SampledFeed:
-    return SampledFeed(task, device) if task.settings.train.batches == "sampled" else PatientFeed(task, device, labelled)
+    return (
+        SampledFeed(task, device) if task.settings.train.batches == "sampled" else PatientFeed(task, device, labelled)
+    )
 
 
 def _label_counts(labels: Iterable[np.ndarray]) -> np.ndarray:

@@ -26,12 +26,15 @@ class Batches(Protocol):
 def fit(
     objective: nn.Module,
     batches: Batches,
-    validate: Callable[[], float],
+    validate: Callable[[], float] | None,
     settings: TrainSettings,
     seed: int,
     state: State | None = None,
 ) -> Iterator[State]:
-    """Train, yielding the state after each epoch. `objective` ends with its best epoch's weights."""
+    """Train, yielding the state after each epoch. `objective` ends with its best epoch's weights.
+
+    A higher score from `validate` is better. Without it every epoch runs, and the last is kept.
+    """
     optimiser = torch.optim.AdamW(
         objective.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
     )
@@ -42,21 +45,19 @@ def fit(
         optimiser.load_state_dict(state["optimiser"])
         history, best = state["history"], state["best"]
     model = replicated(objective)
+    per_epoch = settings.steps_per_epoch or batches.steps
 
-    while len(history) < settings.epochs and len(history) - best_epoch(history) < settings.patience:
-        started, steps = (
-            time.perf_counter(),
-            range(len(history) * batches.steps, (len(history) + 1) * batches.steps),
-        )
+    while len(history) < settings.epochs and not (validate and _epochs_without_gain(history) >= settings.patience):
+        started, steps = time.perf_counter(), range(len(history) * per_epoch, (len(history) + 1) * per_epoch)
         objective.train()
         losses = []
         for step, batch in zip(steps, batches(steps), strict=True):
-            optimiser.param_groups[0]["lr"] = learning_rate(settings, (step + 0.5) / (settings.epochs * batches.steps))
+            optimiser.param_groups[0]["lr"] = learning_rate(settings, (step + 0.5) / (settings.epochs * per_epoch))
             losses.append(backward(model, batch, stable_hash(seed, step)))
             optimiser.step()
         loss = torch.stack(losses).mean().item()
         objective.eval()
-        if not math.isfinite(loss) or not math.isfinite(score := validate()):
+        if not math.isfinite(loss) or not math.isfinite(score := validate() if validate else 0.0):
             raise MgscaleError(
                 f"The loss is not finite in epoch {len(history) + 1}, so no model was saved. "
                 "Lower train.learning_rate in --config."
@@ -77,6 +78,11 @@ def fit(
 def best_epoch(history: list[dict[str, float]]) -> int:
     """Counted from 1. Of equal scores the latest wins, since it has trained longest."""
     return max(((epoch["validation_score"], number) for number, epoch in enumerate(history, 1)), default=(0, 0))[1]
+
+
+def _epochs_without_gain(history: list[dict[str, float]]) -> int:
+    scores = [round(epoch["validation_score"], 3) for epoch in history]
+    return len(scores) - 1 - scores.index(max(scores)) if scores else 0
 
 
 def learning_rate(settings: TrainSettings, done: float) -> float:

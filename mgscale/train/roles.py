@@ -8,6 +8,7 @@ import numpy as np
 from mgscale.classes import ANY_LESION, UNLABELLED
 from mgscale.files import stable_hash
 from mgscale.graphstore.graph import TileGraph
+from mgscale.graphstore.partition import Partition
 from mgscale.graphstore.store import Store
 from mgscale.settings import Settings
 
@@ -32,10 +33,10 @@ class Roles:
         own = self.serves(role, graph.key, graph.label)
         return replace(graph, label=graph.label * own, offsets=np.where(own[:, None], graph.offsets, np.nan))
 
-    def labels(self, role: str, store: Store, first: int, key: np.ndarray, label: np.ndarray) -> np.ndarray:
-        """The labels that a role may see, of the nodes from global id `first` on."""
-        own = among(store, self.patients[role], first, len(key)) & self.serves(role, key, label)
-        return np.where(own, label, UNLABELLED)
+    def labels(self, role: str, store: Store, partition: Partition) -> np.ndarray:
+        """The partition's labels that a role may see."""
+        own = store.among(self.patients[role], partition.ids) & self.serves(role, partition.key, partition.label)
+        return np.where(own, partition.label, UNLABELLED)
 
 
 def assign_roles(store: Store, split: dict[str, str], settings: Settings) -> Roles:
@@ -51,14 +52,6 @@ def assign_roles(store: Store, split: dict[str, str], settings: Settings) -> Rol
     ranked = sorted(patients["train"], key=lambda patient: stable_hash(salt, patient))
     chosen = set(ranked[: math.ceil(round((shares.label_fraction or 1) * len(ranked), 6))])
     return Roles(patients | {"train": [patient for patient in patients["train"] if patient in chosen]}, salt)
-
-
-def among(store: Store, patients: list[str], first: int, count: int) -> np.ndarray:
-    """Which of the `count` nodes from global id `first` on belong to `patients`."""
-    mask = np.zeros(count, bool)
-    for ids in map(store.patient_ids.__getitem__, patients):
-        mask[max(ids.start - first, 0) : max(ids.stop - first, 0)] = True
-    return mask
 
 
 def _cuts(store: Store, salt: int, bounds: list[float]) -> np.ndarray:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from mgscale.files import stable_hash
 from mgscale.graphstore.partition import Partition
 from mgscale.graphstore.sampler import Sampler
-from mgscale.files import stable_hash
 from mgscale.models.batch import Batch, hop_matrices, to_tensor
 from mgscale.prefetch import prefetch
 from mgscale.ranks import gather
@@ -38,25 +38,27 @@ class SampledBatches:
     steps = STEPS
 
     def __init__(self, partition: Partition, sampler: Sampler, seeds: Seeds, seed: int, device: torch.device) -> None:
-        self._partition, self._sampler, self._seeds, self._seed, self._device = partition, sampler, seeds, seed, device
+        self.partition, self._sampler, self.seeds, self._seed, self._device = partition, sampler, seeds, seed, device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
         fits = 0 < partition.features.nbytes < _DEVICE_MEMORY_FOR_FEATURES * free
         self.resident = to_tensor(partition.features, device) if fits else None
 
     def __call__(self, steps: range) -> Iterator[Batch]:
         # Ranks exchange in step, so they sample from one thread. On a CPU the network needs the other cores.
-        threads = torch.get_num_threads() if self._partition.exchange.alone and self._device.type == "cuda" else 1
+        threads = torch.get_num_threads() if self.partition.exchange.alone and self._device.type == "cuda" else 1
         return prefetch(self.batch, steps, threads)
 
     def batch(self, step: int) -> Batch:
-        partition, rows, device = self._partition, self._seeds(step), self._device
+        partition, rows, device = self.partition, self.seeds(step), self._device
         sample = self._sampler(rows + partition.ids.start, stable_hash(self._seed, step, "sample"))
         key = partition.fetch(partition.key, sample.global_id[: sample.within[-2]])
-        rest = (to_tensor(array, device) for array in (key, partition.label[rows].astype(np.int64), partition.offsets[rows]))
+        rest = (
+            to_tensor(array, device) for array in (key, partition.label[rows].astype(np.int64), partition.offsets[rows])
+        )
         return Batch(self._features(sample.global_id), hop_matrices(sample, device), None, *rest)
 
     def _features(self, global_id: np.ndarray) -> torch.Tensor:
-        partition, device = self._partition, self._device
+        partition, device = self.partition, self._device
         if self.resident is None:
             return to_tensor(partition.fetch(partition.features, global_id), device)
         remote = np.flatnonzero((global_id < partition.ids.start) | (global_id >= partition.ids.stop))

@@ -1,0 +1,76 @@
+"""A store of made-up features on breast-shaped grids, written without images or an encoder."""
+
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from mgscale.classes import NORMAL, lesion_label
+from mgscale.datasets.catalog import Image, Lesion
+from mgscale.folders import update_marker
+from mgscale.geometry import Frame, Grid
+from mgscale.graphstore import parts
+from mgscale.graphstore.store import Contents, Entry, Shard, Store, commit, put, put_catalog
+from mgscale.settings import IngestSettings
+
+GRID = Grid(0.1, 128)
+
+
+def breast_cells(rng: np.random.Generator, tiles: int) -> np.ndarray:
+    """A half ellipse of about `tiles` cells."""
+    radius = np.sqrt(2 * tiles / np.pi) * rng.uniform(0.85, 1.15)
+    row, column = np.indices((int(2 * radius) + 1, int(radius) + 1))
+    return np.argwhere(np.hypot(row + 0.5 - radius, column + 0.5) <= radius).astype(np.int16)
+
+
+def patient_views(number: int, tiles: int, width: int, seed: int) -> list[tuple]:
+    """Two views, each as (image, cells, features, labels). Lesion tiles lean towards their class's direction."""
+    rng, shared = np.random.default_rng([seed, number]), np.random.default_rng(0)
+    tissues, directions = shared.standard_normal((12, width), np.float32), shared.standard_normal((2, width))
+    pathology, views = ("malignant", "benign")[number % 2], []
+    for view in ("CC", "MLO"):
+        cells = breast_cells(rng, tiles)
+        features = rng.standard_normal((len(cells), len(tissues)), np.float32) @ tissues / 4
+        features += 0.5 + 0.3 * rng.standard_normal(features.shape, np.float32)
+        lesion = np.abs(cells - cells[rng.integers(len(cells))]).max(axis=1) <= 1
+        features[lesion] += 0.5 * directions[number % 2]
+        boxes = GRID.boxes(cells[lesion])
+        lesions = (Lesion("mass", pathology, (*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))),)
+        height, across = ((cells.max(axis=0) + 1).astype(int) * GRID.tile_px).tolist()
+        name, patient = f"{number:06}-{view}", f"{number:06}"
+        size = {"spacing_x": 0.1, "spacing_y": 0.1, "width": across, "height": height}
+        image = Image(name, name, patient, side="L", view=view, annotated=True, lesions=lesions, **size)
+        label = np.where(lesion, lesion_label("mass", pathology), NORMAL).astype(np.uint8)
+        views.append((image, cells, features.astype(np.float16), label))
+    return views
+
+
+def write_store(
+    root: Path, patients: int, shards: int, tiles: int = 250, width: int = 512, seeds: dict[int, int] | None = None
+) -> Store:
+    """A patient's data depend on their number and their entry in `seeds`, and not on the sharding."""
+    update_marker(root, kind="store", identity="")
+    written, entries = [], []
+    for index, numbers in enumerate(np.array_split(range(patients), shards)):
+        views = [view for n in numbers for view in patient_views(n, tiles, width, (seeds or {}).get(n, 0))]
+        written.append(_write_shard(root, views))
+        for image, cells, features, _ in views:
+            frame = Frame((0, 0, image.width, image.height), image.width, image.height, False)
+            entries.append(Entry(image, features[0].tobytes().hex()[:32], "", index, len(cells), frame))
+    encoder = put(root, "encoder", ".safetensors", lambda path: path.write_bytes(safetensors.numpy.save({})))
+    fields = {"preset": "default", "settings": IngestSettings(), "grid": GRID, "width": width, "encoder": encoder}
+    return commit(root, Contents(catalog=put_catalog(root, entries), shards=tuple(written), **fields))
+
+
+def _write_shard(root: Path, views: list[tuple]) -> Shard:
+    _, cells, features, labels = zip(*views, strict=True)
+    label = np.concatenate(labels)
+    offsets = np.where(label[:, None] > NORMAL, np.zeros(4, np.float32), np.nan)
+    pictures = [np.zeros((1, 1), np.uint8)] * len(views)
+    return Shard(
+        tiles=len(label),
+        nodes=put(root, "nodes", ".parquet", lambda path: parts.write_nodes(path, cells)),
+        breasts=put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, pictures)),
+        features=put(root, "features", ".zarr", lambda path: parts.write_features(path, np.concatenate(features))),
+        labels=put(root, "labels", ".parquet", lambda path: parts.write_labels(path, label, offsets)),
+    )

@@ -1,0 +1,57 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import zarr
+from commands import mgscale
+from graphs import all_features, edge_list
+from synthetic_store import patient_views
+
+from mgscale import api
+from mgscale.graphstore import partition
+from mgscale.graphstore.store import open_store
+
+
+@pytest.fixture
+def copied(multigraph, tmp_path):
+    return open_store(shutil.copytree(multigraph.root, tmp_path / "store"))
+
+
+def test_zarr_itself_reads_the_features(multigraph):
+    stored = zarr.open_array(multigraph.root / multigraph.contents.shards[0].features.path, mode="r")
+    first = patient_views(0, 40, 32, 0)[0][2]
+    assert (stored.metadata.zarr_format, stored.dtype) == (3, np.float16)
+    np.testing.assert_array_equal(stored[: len(first)], first)
+
+
+def test_a_missing_chunk_is_an_error_and_not_zeros(copied):
+    (copied.root / copied.contents.shards[1].features.path / "c/0/0").unlink()
+    with pytest.raises(api.MgscaleError, match="missing or damaged"):
+        copied.features(1)
+
+
+@pytest.mark.parametrize(("change", "message"), [({"format": 2}, "format 2"), ({"width": 7}, "damaged")])
+def test_a_newer_or_edited_manifest_is_refused(copied, change, message):
+    path = copied.root / "store.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(api.MgscaleError, match=message):
+        open_store(copied.root)
+
+
+def test_graph_adds_and_rebuilds_edges_and_touches_no_features(copied):
+    for _ in range(2):
+        assert mgscale("graph", copied.root).status == 0
+    store = open_store(copied.root)
+    old, new = store.contents.graphs.values()
+    assert (old, store.contents.shards) == (copied.latest_graph(), copied.contents.shards)
+    assert set(edge_list(store, new)["kind"]) == {"loop", "grid"}
+    assert len(list((store.root / "edges").iterdir())) == len(old.edges) + len(new.edges)
+
+
+def test_features_too_large_for_memory_are_mapped_from_a_file(multigraph, monkeypatch):
+    monkeypatch.setattr(partition, "LARGEST_IN_MEMORY", 1000)
+    own = partition.store_partition(multigraph, multigraph.latest_graph())
+    ids = np.array([900, 3, 411], np.int32)
+    assert isinstance(own.features.base, np.memmap)
+    np.testing.assert_array_equal(own.fetch(own.features, ids), all_features(multigraph)[ids])
