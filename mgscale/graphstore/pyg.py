@@ -85,6 +85,9 @@ class TileSampler(BaseSampler):
             metadata=(index.input_id, index.time, torch.from_numpy(sample.weight), kind),
         )
 
+    def sample_from_edges(self, *arguments: object, **options: object) -> SamplerOutput:
+        raise TypeError("Tiles are classified, not links: sample from nodes.")
+
 
 class _Loader(NodeLoader):
     def filter_fn(self, out: SamplerOutput) -> Data:

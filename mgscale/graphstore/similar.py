@@ -14,9 +14,9 @@ from mgscale.graphstore.store import Part, Store
 
 # Exact search costs the square of the tiles, and is the faster below this many.
 MOST_EXACT = 10_000
-_REDUCED_WIDTH = 256
+_REDUCED_WIDTH = 128
 _PROBES = 16
-_CANDIDATES = 32
+_CANDIDATES = 24
 _TRAINING_ROWS_A_LIST = 30
 _RECALL_QUERIES = 250
 

@@ -1,5 +1,7 @@
 """ResNet inference on grey images: one-channel stem, folded batch norm, channels last."""
 
+from itertools import product
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -50,6 +52,34 @@ class FoldedConv(nn.Module):
         return torch.ops.mkldnn._convolution_pointwise_.binary(residual, *operands, "add", None, activation, [], None)
 
 
+class GreyStem(nn.Module):
+    """Three equal channels, each normalised in its own way, are one channel and a bias.
+
+    Near the edges part of that bias falls on the padding, and `edge` takes that part back.
+    """
+
+    edge: Tensor
+
+    def __init__(self, weights: Weights, dtype: torch.dtype, onednn: bool) -> None:
+        super().__init__()
+        weight, bias = _fold(weights, "conv1", "bn1")
+        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_STD))
+        self.centre, self.onednn = round(255 * mean.mean().item()), onednn
+        # Of these 4 x 4 outputs, the third in each direction is clear of the padding.
+        offset = F.conv2d(((self.centre / 255 - mean) / std).expand(3, 8, 8), weight, stride=2, padding=3)
+        self.register_buffer("edge", (offset - offset[:, 2:3, 2:3]).to(dtype))
+        self.conv = FoldedConv((weight / (255 * std)).sum(1, keepdim=True), bias + offset[:, 2, 2], 2, dtype, onednn)
+
+    def forward(self, grey: Tensor) -> Tensor:
+        centred = (grey.float() - self.centre).to(self.edge.dtype)
+        x = self.conv(centred.contiguous(memory_format=torch.channels_last), relu=False)
+        places = [(slice(0, 2), slice(0, 2)), (slice(2, -1), slice(2, 3)), (slice(-1, None), slice(3, 4))]
+        for (rows, edge_rows), (columns, edge_columns) in product(places, places):
+            if rows.start != 2 or columns.start != 2:
+                x[:, :, rows, columns].add_(self.edge[:, edge_rows, edge_columns])
+        return _relu_max_pool(x) if self.onednn else F.max_pool2d(x, 3, 2, 1).relu_()
+
+
 class Block(nn.Module):
     def __init__(self, first: nn.Module, second: nn.Module, shortcut: nn.Module | None) -> None:
         super().__init__()
@@ -64,7 +94,6 @@ class GreyResNet(nn.Module):
 
     def __init__(self, weights: Weights, depth: int, dtype: torch.dtype, onednn: bool) -> None:
         super().__init__()
-        self.dtype, self.onednn = dtype, onednn
 
         def conv(name: str, norm: str, stride: int = 1) -> FoldedConv:
             return FoldedConv(*_fold(weights, name, norm), stride, dtype, onednn)
@@ -74,12 +103,9 @@ class GreyResNet(nn.Module):
             shortcut = conv(f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride == 2 else None
             return Block(conv(f"{name}.conv1", f"{name}.bn1", stride), conv(f"{name}.conv2", f"{name}.bn2"), shortcut)
 
-        # Three equal channels, each normalised in its own way, are one channel and a bias.
-        weight, bias = _fold(weights, "conv1", "bn1")
-        mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET_MEAN, IMAGENET_STD))
-        self.centre = round(255 * mean.mean().item())
-        bias = bias + (weight * (self.centre / 255 - mean) / std).sum((1, 2, 3))
-        self.stem = FoldedConv((weight / (255 * std)).sum(1, keepdim=True), bias, 2, dtype, onednn)
+        # The 8 bits of bfloat16 would put steps into smooth tissue, which the stem's edge filters then find.
+        self.stem = GreyStem(weights, torch.float32 if dtype == torch.bfloat16 else dtype, onednn)
+        self.dtype, self.onednn = dtype, onednn
         self.stages = nn.ModuleList()
         for stage in range(1, depth + 1):
             names = sorted({key[:8] for key in weights if key.startswith(f"layer{stage}.")})
@@ -87,8 +113,8 @@ class GreyResNet(nn.Module):
 
     def forward(self, grey: Tensor) -> list[Tensor]:
         """Each stage's map, for `grey` [n, 1, height, width] in 0..255 with sides divisible by 4."""
-        x = self.stem((grey.float() - self.centre).to(self.dtype).contiguous(memory_format=torch.channels_last))
-        x = _max_pool(x) if self.onednn else F.max_pool2d(x, 3, 2, 1)
+        # On a CPU the stem's large output stays in the cache only one image at a time.
+        x = torch.cat([self.stem(part).to(self.dtype) for part in grey.split(1 if self.onednn else len(grey))])
         maps = []
         for stage in self.stages:
             x = stage(x)
@@ -104,13 +130,13 @@ def _fold(weights: Weights, conv: str, norm: str) -> tuple[Tensor, Tensor]:
     return torch.tensor(weights[f"{conv}.weight"]) * scale.view(-1, 1, 1, 1), shift - mean * scale
 
 
-def _max_pool(x: Tensor) -> Tensor:
-    """`max_pool2d(x, 3, 2, 1)` for x >= 0, without the indices that torch's CPU kernel also finds."""
-    # Floats that are not negative sort as their bits do, and integer maxima need no conversion.
+def _relu_max_pool(x: Tensor) -> Tensor:
+    """`max_pool2d(relu(x), 3, 2, 1)`, without the indices that torch's CPU kernel also finds."""
+    # Positive floats sort as their bits do, above all negative ones, and integer maxima need no conversion.
     pooled = x.view(torch.int16 if x.element_size() == 2 else torch.int32)
     for axis in (2, 3):
         lines = pooled.transpose(0, axis)
         pooled = torch.maximum(lines[0::2], lines[1::2])
         torch.maximum(pooled[1:], lines[1:-1:2], out=pooled[1:])
         pooled = pooled.transpose(0, axis)
-    return pooled.view(x.dtype)
+    return pooled.clamp_(min=0).view(x.dtype)

@@ -22,7 +22,7 @@ class Seeds:
     def __init__(self, label: np.ndarray, shares: np.ndarray, size: int, rank: int, seed: int) -> None:
         counts = np.array(gather(np.bincount(label, minlength=len(shares))))
         self._before, self._totals, self._seed = counts[:rank].sum(axis=0), counts.sum(axis=0), seed
-        self.quota = np.minimum(np.ceil(size * shares / shares.sum()).astype(int), self._totals)
+        self.quota = np.minimum(np.ceil((size * shares / shares.sum()).round(6)).astype(int), self._totals)
         self._pools = {value: np.flatnonzero(label == value) for value in np.flatnonzero(self.quota)}
 
     def __call__(self, step: int) -> np.ndarray:
