@@ -61,7 +61,7 @@ class Partition:
 def load_partition(
     runs: Iterable[TileGraph], count: int, edges: int, width: int, spanning: bool, alone: bool
 ) -> Partition:
-    """This rank's `runs` of nodes, `count` in all, with `edges` edges. With `spanning`, sources are global ids already."""
+    """This rank's `runs`, of `count` nodes and `edges` edges in all. With `spanning`, sources are global ids."""
     rank, from_all = (0, lambda value: [value]) if alone else (rank_and_world()[0], gather)
     image_sizes: list[int] = []
     bounds = np.cumulative_sum(from_all(count), include_initial=True)

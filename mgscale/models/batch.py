@@ -1,55 +1,15 @@
-"""A graph as tensors, and the two operations that the networks apply to it."""
+"""A graph as tensors, and dropout that follows its nodes."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor, nn
 
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.sampler import Sample
-
-
-class SparseMatrix:
-    """Â or its top left corner, in CSR form."""
-
-    def __init__(
-        self, indptr: np.ndarray, source: np.ndarray, weight: np.ndarray, columns: int, device: torch.device
-    ) -> None:
-        self.rows, self.columns, self.device = len(indptr) - 1, columns, device
-        self._arrays = weight[: indptr[-1]], source[: indptr[-1]], indptr.astype(source.dtype, copy=False)
-        self._tensors = [to_tensor(array, device) for array in self._arrays]
-
-    @property
-    def entries(self) -> int:
-        return len(self._arrays[0])
-
-    def __matmul__(self, x: Tensor) -> Tensor:
-        return _Product.apply(self, x)
-
-    @cached_property
-    def transposed(self) -> "SparseMatrix":
-        matrix = sparse.csr_array(self._arrays, (self.rows, self.columns)).tocsc()
-        return SparseMatrix(matrix.indptr, matrix.indices, matrix.data, self.rows, self.device)
-
-
-class _Product(torch.autograd.Function):
-    """`embedding_bag` is torch's fastest sparse product, in half precision too. Its own gradient sorts the edges."""
-
-    @staticmethod
-    def forward(context: Any, matrix: SparseMatrix, x: Tensor) -> Tensor:
-        context.matrix = matrix
-        weight, source, indptr = matrix._tensors
-        options = {"mode": "sum", "per_sample_weights": weight.to(x.dtype), "include_last_offset": True}
-        return F.embedding_bag(source, x.detach().contiguous(), indptr, **options)  # type: ignore[arg-type]
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, context.matrix.transposed @ gradient
+from mgscale.models.products import SparseMatrix, to_tensor
 
 
 @dataclass(frozen=True)
@@ -75,10 +35,6 @@ class Batch:
 class Prediction(NamedTuple):
     log_probabilities: Tensor  # [seeds, 5]
     offsets: Tensor  # [seeds, 4]: where each tile puts its lesion, as in `geometry.to_offsets`
-
-
-def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.as_tensor(np.require(array, requirements="W"), device=device)
 
 
 def to_batch(graph: TileGraph, device: torch.device) -> Batch:

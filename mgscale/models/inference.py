@@ -11,8 +11,9 @@ from torch import Tensor
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.partition import Partition, scratch
 from mgscale.graphstore.sampler import ALL, fanout_table
-from mgscale.models.batch import hop_matrices, to_batch, to_tensor
+from mgscale.models.batch import hop_matrices, to_batch
 from mgscale.models.networks import MMGCN, SSLMG, GraphConvolution, Network, unit_rows
+from mgscale.models.products import to_tensor
 
 _CHUNK_NODES = 4096
 

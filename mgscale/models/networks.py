@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mgscale.classes import CLASSES
-from mgscale.models.batch import Batch, KeyedDropout, Prediction, SparseMatrix
+from mgscale.models.batch import Batch, KeyedDropout, Prediction
+from mgscale.models.products import SparseMatrix, linear
 from mgscale.settings import Settings
 
 # Its exponential is exactly zero, yet sums and gradients stay finite, as they would not with -inf.
@@ -25,18 +26,18 @@ class GraphConvolution(nn.Module):
 
     def __init__(self, width_in: int, width_out: int, activation: nn.Module) -> None:
         super().__init__()
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width_in, width_out)))
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width_out, width_in)))
         self.bias = nn.Parameter(torch.zeros(width_out))
         self.activation = activation
 
     def forward(self, adjacency: SparseMatrix, x: Tensor) -> Tensor:
         # Â x comes first where that leaves fewer rows for W, or needs no gradient.
         if adjacency.rows < adjacency.columns or x.dtype == torch.float16:
-            return self.activation(torch.addmm(self.bias, (adjacency @ x).float(), self.weight))
+            return self.activation(linear((adjacency @ x).float(), self.weight, self.bias))
         return self.finish(adjacency, self.transform(x))
 
     def transform(self, x: Tensor) -> Tensor:
-        return x.float() @ self.weight
+        return linear(x.float(), self.weight)
 
     def finish(self, adjacency: SparseMatrix, transformed: Tensor) -> Tensor:
         return self.activation(adjacency @ transformed + self.bias)
@@ -115,7 +116,7 @@ class ResidualNetwork(nn.Module):
     def embeddings(self, batch: Batch, draw: int = 0) -> Tensor:
         assert batch.membership is not None
         x = batch.features.float().sub_(self.mean).mul_(self.scale)
-        h = F.gelu(self.embed(self.feature_dropout(x, batch.key, draw)))
+        h = F.gelu(linear(self.feature_dropout(x, batch.key, draw), self.embed.weight, self.embed.bias))
         evenly = F.normalize(batch.membership, p=1)
         for norm, local, summary, dropout in zip(self.norms, self.local, self.summary, self.dropouts, strict=False):
             with torch.no_grad():

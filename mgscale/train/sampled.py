@@ -8,7 +8,8 @@ import torch
 from mgscale.files import stable_hash
 from mgscale.graphstore.partition import Partition
 from mgscale.graphstore.sampler import Sampler
-from mgscale.models.batch import Batch, hop_matrices, to_tensor
+from mgscale.models.batch import Batch, hop_matrices
+from mgscale.models.products import to_tensor
 from mgscale.prefetch import prefetch
 from mgscale.ranks import gather
 

@@ -10,9 +10,10 @@ from mgscale.classes import CLASSES
 from mgscale.graphstore.graph import disjoint_union
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.sampler import ALL, fanout_table
-from mgscale.models.batch import KeyedDropout, SparseMatrix, to_batch
+from mgscale.models.batch import KeyedDropout, to_batch
 from mgscale.models.inference import prepare_inputs, read_partition
 from mgscale.models.networks import MMGCN, SSLMG
+from mgscale.models.products import SparseMatrix, linear
 from mgscale.train.sampled import SampledBatches
 
 CPU = torch.device("cpu")
@@ -22,7 +23,7 @@ def published(network, adjacency, features):
     """Eqs. 4, 6, 8 and 9 with dense matrices in float64."""
 
     def convolve(layer, h):
-        return torch.tensor(adjacency) @ h @ layer.weight.double() + layer.bias
+        return torch.tensor(adjacency) @ h @ layer.weight.double().T + layer.bias
 
     h = F.normalize(torch.tensor(features))
     if network.encoder:
@@ -64,6 +65,15 @@ def test_the_sparse_product_has_the_gradient_of_a_dense_one():
     x, outer = torch.rand(4, 3, requires_grad=True), torch.rand(2, 3)
     (matrix @ x).backward(outer)
     torch.testing.assert_close(x.grad, torch.tensor([[1.0, 0, 0, 2], [0, 0, 0, 5]]).T @ outer)
+
+
+def test_the_dense_product_and_its_gradients_are_torchs():
+    operands = [torch.randn(shape, requires_grad=True) for shape in [(900, 300), (200, 300), (200,)]]
+    outer = torch.randn(900, 200)
+    ours, plain = linear(*operands), F.linear(*operands)
+    assert type(ours.grad_fn) is not type(plain.grad_fn)
+    results = ([y, *torch.autograd.grad(y, operands, outer)] for y in (ours, plain))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
 
 
 def test_dropout_follows_the_nodes_key_and_keeps_the_mean():
