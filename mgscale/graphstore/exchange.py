@@ -38,7 +38,9 @@ class Exchange:
     def _swap(self, rows: np.ndarray, sending: np.ndarray, receiving: np.ndarray) -> np.ndarray:
         received = np.empty((receiving.sum(), *rows.shape[1:]), rows.dtype)
         row_bytes = rows.itemsize * int(np.prod(rows.shape[1:]))
-        buffers = (torch.from_numpy(array.reshape(-1).view(np.uint8)) for array in (received, rows))
-        dist.all_to_all_single(*buffers, (receiving * row_bytes).tolist(), (sending * row_bytes).tolist(), self._group)
+        into, out_of = (torch.from_numpy(array.reshape(-1).view(np.uint8)) for array in (received, rows))
+        dist.all_to_all_single(
+            into, out_of, (receiving * row_bytes).tolist(), (sending * row_bytes).tolist(), self._group
+        )
         self.bytes_received += received.nbytes
         return received
