@@ -14,7 +14,7 @@ from mgscale.errors import ImageError, InputError, UnsuitableImage
 
 FIELD_RANGE_MM = (20, 600)
 # Parsing holds the interpreter's lock, so threads hide only the disk's delay. Processes take a second to start.
-_FILES_WORTH_PROCESSES = 6000
+_FILES_WORTH_PROCESSES = 3000
 _FILES_A_TASK = 64
 
 Header = dict[str, Any] | ImageError

@@ -11,7 +11,7 @@ import imagecodecs
 import numpy as np
 
 from mgscale.datasets import birads
-from mgscale.datasets.codecs import refuse_cut_codestream
+from mgscale.datasets.codecs import coded_shape, jpeg_layout, refuse_cut_codestream
 from mgscale.datasets.tone import Curve, stretch
 from mgscale.errors import ImageError
 
@@ -68,9 +68,9 @@ def film_of(path: Path) -> Film:
 
 def read_pixels(data: bytes, film: Film, raw: bool) -> np.ndarray:
     """Brightness as optical density between 0.05 and 3. `raw` is the PVRG decoder's output, `.LJPEG.1`."""
-    grey = np.frombuffer(data, ">u2", len(data) // 2).astype(np.uint16) if raw else decode_lossless(data)
-    if grey.size != film.width * film.height:
+    if (len(data) / 2 if raw else np.prod(coded_shape(data))) != film.width * film.height:
         raise ImageError("its pixels and its .ics file differ in size")
+    grey = np.frombuffer(data, ">u2").astype(np.uint16) if raw else decode_lossless(data)
     # Some codestreams have width and height exchanged, with the pixels in the right order.
     grey = grey.reshape(film.height, film.width)
     if int(grey.max()) >> film.bits or not _is_plausible(grey):
@@ -85,9 +85,9 @@ def decode_lossless(data: bytes) -> np.ndarray:
     that into gradients, with any predictor but 1, 4 and 5.
     """
     refuse_cut_codestream(data)
-    frame, scan = data.index(b"\xff\xc3"), data.index(b"\xff\xda")
+    frame, scan = jpeg_layout(data)
     bits, predictor = data[frame + 4], data[scan + 7]
-    if data[frame + 9] != 1 or data[scan + 9] or not 1 <= predictor <= 7:
+    if data[frame + 1] != 0xC3 or data[frame + 9] != 1 or data[scan + 9] or not 1 <= predictor <= 7:
         raise ImageError("it is not a lossless JPEG of one channel")
     # Under predictor 1 at 16 bits the decoder only adds up the coded differences, so they can be had back.
     plain = bytearray(data)

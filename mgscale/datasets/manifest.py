@@ -1,8 +1,10 @@
 """The manifest: one row per lesion, or one for an image without any."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,7 @@ PATHOLOGIES = {
 def read_manifest(path: Path) -> list[Image]:
     """The manifest's images, completed from their headers and masks."""
     rows_by_file: dict[str, list[Row]] = {}
-    for row in read_table(path, COLUMNS, required="image"):
+    for row in _one_spelling(read_table(path, COLUMNS, required="image")):
         rows_by_file.setdefault(_resolve(row, "image"), []).append(row)
     if not rows_by_file:
         raise InputError(f"{path} has no rows under its header.")
@@ -69,6 +71,15 @@ def write_manifest(images: Sequence[Image], path: Path) -> None:
                 yield [*start, lesion.kind, lesion.pathology, *place]
 
     write_csv(path, COLUMNS, rows())
+
+
+def _one_spelling(rows: list[Row]) -> Iterator[Row]:
+    """`p7` and `P7` are one patient. Taken as two, they could lie in two splits."""
+    first: dict[tuple[str, str], str] = {}
+    for row in rows:
+        ids = {column: row.text(column) for column in ("patient", "study")}
+        ids = {c: first.setdefault((c, unicodedata.normalize("NFC", text.casefold())), text) for c, text in ids.items()}
+        yield replace(row, cells=row.cells | ids)
 
 
 def _resolve(row: Row, column: str) -> str:

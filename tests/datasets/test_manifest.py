@@ -103,6 +103,12 @@ def test_workbooks_parquet_and_our_own_output_read_the_same(tmp_path, read):
         facts(write_xlsx(tmp_path / "two.xlsx", A=CLEAN, B=CLEAN))
 
 
+def test_ids_keep_their_zeros_and_ignore_letter_case(read):
+    rows = "image,patient\nin/a.png,{}\nin/b.dcm,{}\nin/c.dcm,{}"
+    assert [image.patient for image in read(rows.format("007", "07", "7"))] == ["007", "07", "7"]
+    assert [image.patient for image in read(rows.format("Pé", "pé", "PE\u0301"))] == ["Pé"] * 3
+
+
 def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path, read):
     path = write_xlsx(tmp_path / "m.xlsx", merged="B2:B3", Data="image,patient\nin/b.dcm,7\nin/c.dcm,")
     assert [image.patient for image in facts(path)] == ["7", "7"]

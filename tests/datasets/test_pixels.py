@@ -1,5 +1,6 @@
 """Files to pixels. The answers come from the array that was saved, and from pydicom's own LUT code."""
 
+from contextlib import suppress
 from io import BytesIO
 
 import cv2
@@ -157,7 +158,9 @@ def test_signed_padding_in_either_representation(vr, value):
     assert_shows(decoded(dataset)[1:], RAMP[1:])
 
 
-@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless, uid.JPEG2000Lossless])
+@pytest.mark.parametrize(
+    "syntax", [uid.ExplicitVRLittleEndian, uid.RLELossless, uid.JPEG2000Lossless, uid.HTJ2KLossless]
+)
 def test_grey_saved_as_colour(syntax):
     grey = (RAMP >> 4).astype("u1")
     assert_shows(decoded(dicom(np.dstack([grey] * 3), "RGB", 8), syntax), grey)
@@ -215,6 +218,23 @@ def test_a_cut_codestream_in_a_whole_file_is_refused(files):
         dataset.PixelData = encapsulate([frame[: len(frame) * 3 // 4]])
         with pytest.raises(ImageError, match="truncated"):
             pixels.decode(saved(dataset))
+
+
+def test_a_codestream_of_another_size_than_its_header_is_not_decoded(files):
+    for data in files[5 : len(LOSSLESS)]:
+        dataset = dcmread(BytesIO(data))
+        dataset.Rows = 10
+        with pytest.raises(ImageError, match="differ in size"):
+            pixels.decode(saved(dataset))
+
+
+@given(st.integers(0, 150), st.integers(0, 255))
+def test_a_damaged_codestream_gives_pixels_or_a_cause(files, offset, byte):
+    for data in files[4 : len(LOSSLESS)]:
+        damaged = bytearray(data)
+        damaged[data.index(b"\xe0\x7f\x10\x00") + 32 + offset] = byte
+        with suppress(ImageError):
+            assert pixels.decode(bytes(damaged)).shape == (120, 87)
 
 
 def test_a_blank_image_is_refused():
