@@ -1,16 +1,19 @@
 """The public functions, one for each command. Each loads torch and Ray only if it needs them."""
 
 from mgscale.api.inspection import Inspection, inspect
+from mgscale.api.masses import load_mass_model, masses, score_masses
 from mgscale.api.models import evaluate, predict
 from mgscale.api.runs import demo, run, train
 from mgscale.api.stores import export, graph, ingest
 from mgscale.datasets.discover import Sources
 from mgscale.errors import InputError, MgscaleError
+from mgscale.masses.settings import MassSettings
 from mgscale.settings import Settings, load_settings
 
 __all__ = [
     "InputError",
     "Inspection",
+    "MassSettings",
     "MgscaleError",
     "Settings",
     "Sources",
@@ -20,8 +23,11 @@ __all__ = [
     "graph",
     "ingest",
     "inspect",
+    "load_mass_model",
     "load_settings",
+    "masses",
     "predict",
     "run",
+    "score_masses",
     "train",
 ]

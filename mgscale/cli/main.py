@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mgscale import __version__
-from mgscale.cli import inspection, models, stages
+from mgscale.cli import inspection, masses, models, stages
 from mgscale.errors import MgscaleError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,6 +19,7 @@ app.command()(stages.train)
 app.command()(models.evaluate)
 app.command()(models.predict)
 app.command()(stages.export)
+app.command()(masses.masses)
 
 
 @app.callback(invoke_without_command=True)
