@@ -5,6 +5,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
+from pydicom.datadict import tag_for_keyword
 
 from mgscale.errors import ImageError, UnsuitableImage
 
@@ -52,7 +53,11 @@ def read_header(stream: BinaryIO) -> dict[str, Any]:
 
 
 def _text(dataset: Dataset, keyword: str) -> str:
-    return str(dataset.get(keyword) or "").strip()
+    # Converting values costs pydicom a third of a scan, and plain ASCII needs no converting.
+    value = getattr(dataset.get_item(tag_for_keyword(keyword) or 0), "value", None)
+    if isinstance(value, bytes) and value.isascii() and b"\x1b" not in value:
+        return value.decode().strip("\0 ")
+    return str(dataset.get(keyword) or "").strip() if value else ""
 
 
 def _unsuitable(dataset: Dataset, view: Dataset, image_type: str) -> str:

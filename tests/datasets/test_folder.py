@@ -71,6 +71,8 @@ def test_different_images_under_one_uid_are_all_kept(tmp_path, write):
         ({"ImageLaterality": None, "Laterality": "R"}, "side", "R"),
         ({"ViewPosition": "", "ViewCodeSequence": code("399368009")}, "view", "MLO"),
         ({"Manufacturer": "Acme", "ManufacturerModelName": "One"}, "scanner", "Acme One"),
+        ({"SpecificCharacterSet": "ISO_IR 192", "PatientID": "Жé 1"}, "patient", "Жé 1"),
+        ({"SpecificCharacterSet": ["", "ISO 2022 IR 87"], "PatientID": "山田"}, "patient", "山田"),
         ({"ViewCodeSequence": code("G-8310")}, "problem", "it shows a specimen"),
         (
             {"ViewCodeSequence": code("R-10242", ViewModifierCodeSequence=code("R-102D7"))},
