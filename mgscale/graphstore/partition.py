@@ -50,8 +50,8 @@ class Partition:
         return range(self.adjacency.first, self.adjacency.first + len(self.label))
 
     def sampler(self, fanouts: np.ndarray, weighted: bool = False) -> Sampler:
-        total = int(self.exchange.bounds[-1])
-        return Sampler(self.adjacency, total, fanouts, weighted, self.exchange, self.most_neighbours)
+        total, ask = int(self.exchange.bounds[-1]), None if self.exchange.alone else self.exchange
+        return Sampler(self.adjacency, total, fanouts, weighted, ask, self.most_neighbours)
 
     def fetch(self, own_rows: np.ndarray, global_id: np.ndarray) -> np.ndarray:
         """Rows for any nodes, from an array that each rank has for its own nodes."""

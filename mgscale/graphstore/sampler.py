@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numba import int64, njit, uint64
+from numba.extending import register_jitable
 
 from mgscale.graphstore.edges import KINDS, Edges
 from mgscale.graphstore.intrinsics import will_read
@@ -74,59 +75,71 @@ class Sampler:
         total_nodes: int,
         fanouts: np.ndarray,
         weighted: bool = False,
-        ask: Ask = lambda ids, answer: answer(ids),
+        ask: Ask | None = None,
         most: np.ndarray | None = None,
     ) -> None:
         most = adjacency.most_neighbours() if most is None else most
         if most.max() > MOST_NEIGHBOURS:
             raise ValueError(f"A node has {most.max()} neighbours of one kind, and the limit is {MOST_NEIGHBOURS}.")
         self._adjacency, self._total, self._weighted, self._ask = adjacency, total_nodes, weighted, ask
-        self._fanouts = list(np.where(fanouts < 0, most, np.minimum(fanouts, most)))
-        self._kinds = [np.repeat(np.arange(len(KINDS), dtype=np.uint8), hop) for hop in self._fanouts]
+        self._fanouts = np.where(fanouts < 0, most, np.minimum(fanouts, most))
+        self._widths = self._fanouts.sum(axis=1).tolist()
         self._thread = threading.local()
 
     def __call__(self, seeds: np.ndarray, draw: int) -> Sample:
         """`seeds` are distinct global ids."""
         if not hasattr(self._thread, "position"):
             self._thread.position = np.zeros(self._total + 1, np.int32)
-        position, graph = self._thread.position, self._adjacency
         nodes, edges = self._room(len(seeds))
-        global_id, indptr = np.empty(nodes + 1, np.int32), np.zeros(nodes + 1, np.int32)
+        global_id, indptr = np.empty(nodes + 1, np.int32), np.empty(nodes + 1, np.int32)
         source, weight, kind = np.empty(edges, np.int32), np.empty(edges, np.int32), np.empty(edges, np.uint8)
-        _place_seeds(np.asarray(seeds, np.int64), position, global_id)
-        first, within = 0, [len(seeds)]
-        try:
-            for fanout, kinds in zip(self._fanouts, self._kinds, strict=True):
-                drawn = self._ask(
-                    global_id[first : within[-1]],
-                    lambda ids, fanout=fanout: _draw(  # type: ignore[misc]
-                        graph.nodes, graph.links, graph.first, ids, fanout, draw, self._weighted
-                    ),
-                )
-                reached = _attach(drawn, kinds, first, position, global_id, indptr, source, weight, kind)
-                first = within[-1]
-                within.append(reached)
-        finally:
-            _forget(position, global_id[: within[-1]])
-        edges = indptr[first]
-        weights = weight[:edges].view(np.float32)
-        return Sample(global_id[: within[-1]], within, indptr[: first + 1], source[:edges], weights, kind[:edges])
+        graph, own = self._adjacency, (self._thread.position, global_id, indptr, source, weight, kind)
+        recipe = graph.nodes, graph.links, graph.first, draw, self._weighted
+        if self._ask is None:
+            within = _walk_alone(seeds.astype(np.int64, copy=False), self._fanouts, recipe, own)
+        else:
+            within = _walk(seeds, self._fanouts, recipe, own, self._draw_by_owners)
+        edges = indptr[within[-2]]
+        links = source[:edges], weight[:edges].view(np.float32), kind[:edges]
+        return Sample(global_id[: within[-1]], within, indptr[: within[-2] + 1], *links)
+
+    def _draw_by_owners(self, ids: np.ndarray, fanout: np.ndarray, recipe: tuple) -> np.ndarray:
+        assert self._ask
+        return self._ask(ids, lambda own: _draw(own, fanout, recipe))
 
     def _room(self, seeds: int) -> tuple[int, int]:
         """Upper bounds on a sample's nodes and edges. Pages of memory that stay unused cost nothing."""
         frontier, nodes, edges = seeds, seeds, 1
-        for kinds in self._kinds:
-            edges += frontier * len(kinds)
-            frontier = min(frontier * len(kinds), self._total)
+        for width in self._widths:
+            edges += frontier * width
+            frontier = min(frontier * width, self._total)
             nodes += frontier
         return min(nodes, max(seeds, self._total)), edges
 
 
+@register_jitable(inline="always")
+def _walk(seeds: np.ndarray, fanouts: np.ndarray, recipe: tuple, own: tuple, draw: Callable) -> list[int]:
+    """Fill the arrays `own` hop by hop, and return `Sample.within`. Across ranks this runs as plain Python."""
+    position, global_id, indptr = own[:3]
+    _place_seeds(seeds, position, global_id)
+    indptr[0], first, within = 0, 0, [len(seeds)]
+    for fanout in fanouts:
+        reached = _attach(draw(global_id[first : within[-1]], fanout, recipe), fanout, first, own)
+        first = within[-1]
+        within.append(reached)
+    _forget(position, global_id[: within[-1]])
+    return within
+
+
 @njit(cache=True, nogil=True)
-def _draw(
-    nodes: np.ndarray, links: np.ndarray, first: int, ids: np.ndarray, fanout: np.ndarray, draw: int, weighted: bool
-) -> np.ndarray:
+def _walk_alone(seeds: np.ndarray, fanouts: np.ndarray, recipe: tuple, own: tuple) -> list[int]:
+    return _walk(seeds, fanouts, recipe, own, _draw)
+
+
+@njit(cache=True, nogil=True)
+def _draw(ids: np.ndarray, fanout: np.ndarray, recipe: tuple) -> np.ndarray:
     """[ids, sum of fanout, 2]: the links drawn, each kind in its own columns, with source -1 in those left over."""
+    nodes, links, first, draw, weighted = recipe
     drawn = np.empty((len(ids), fanout.sum(), 2), np.int32)
     flat = drawn.reshape(-1, 2)
     weights, drawn_weights = links.view(np.float32), flat.view(np.float32)
@@ -174,22 +187,14 @@ def _draw(
 
 
 @njit(cache=True, nogil=True)
-def _attach(
-    drawn: np.ndarray,
-    kinds: np.ndarray,
-    first_row: int,
-    position: np.ndarray,
-    global_id: np.ndarray,
-    indptr: np.ndarray,
-    source: np.ndarray,
-    weight: np.ndarray,
-    kind: np.ndarray,
-) -> int:
+def _attach(drawn: np.ndarray, fanout: np.ndarray, first_row: int, own: tuple) -> int:
     """Append a hop's links as rows, and return the number of nodes reached so far.
 
     `position` holds each reached node's place in `global_id`, plus 1. No branch depends on the
     data, since the processor would guess about half of them wrong.
     """
+    position, global_id, indptr, source, weight, kind = own
+    kinds = np.repeat(np.arange(len(fanout)), fanout)
     begin = edges = uint64(indptr[first_row])
     for row in range(len(drawn)):
         for slot in range(len(kinds)):
