@@ -21,7 +21,7 @@ class IngestSettings(Record):
     finest_spacing_mm: float = Field(0.1, ge=0.04, le=1)
     tile_mm: float = Field(12.0, ge=4, le=50)
     weights: str = "resnet18.tv_in1k"
-    mode: Literal["breast", "tile"] = "breast"
+    mode: Literal["breast", "tile", "own"] = "breast"
 
 
 EdgeKind = Literal["grid", "view", "similar"]

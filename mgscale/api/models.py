@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ from mgscale.folders import claim, read_marker
 from mgscale.graphstore.store import Store, open_store
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from mgscale.models.saved import Model
 
 
@@ -27,6 +30,7 @@ def predict(
     out: str | Path,
     *,
     store: str | Path | None = None,
+    encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> list[Scored]:
@@ -39,7 +43,7 @@ def predict(
     from mgscale.report.gallery import Gallery
     from mgscale.report.predictions import write_predictions
 
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store)
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store, encoder)
     gallery = Gallery(images, loaded.card.grid, suspect_first=True)
     with claim(folder, "predictions", identity), image_writer(folder, images, loaded.card.grid) as write:
         results, images = _read(loaded, images, workers, address, write, gallery.add)
@@ -57,6 +61,7 @@ def evaluate(
     out: str | Path | None = None,
     *,
     store: str | Path | None = None,
+    encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
@@ -73,8 +78,9 @@ def evaluate(
             return evaluate_run(Path(model))
     if not out:
         raise InputError("Name a folder for the results with --out.")
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store)
+    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store, encoder)
     refuse_many_failures(images)
+    images, seen = _unseen(Path(model), images)
     if not any(image.annotated for image in usable(images)):
         raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
     gallery = Gallery(images, loaded.card.grid)
@@ -84,7 +90,9 @@ def evaluate(
         write_tables(results, folder)
         write_skipped(images, folder)
         skipped = [image for image in images if image.problem]
-        return write_evaluation(folder, loaded.card, results, skipped, gallery, {"split": "external"})
+        return write_evaluation(
+            folder, loaded.card, results, skipped, gallery, {"split": "external", "seen_in_training": seen}
+        )
 
 
 def evaluate_run(folder: Path) -> dict[str, Any]:
@@ -113,6 +121,24 @@ def evaluate_run(folder: Path) -> dict[str, Any]:
     return write_evaluation(folder, model.card, results, lost, stored_gallery(store, results), facts)
 
 
+def _unseen(model: Path, images: list[Image]) -> tuple[list[Image], int]:
+    """The images of patients whose files trained or chose the model are left out and counted, if its run can tell."""
+    run = next((folder for folder in (model, model.resolve().parent) if read_marker(folder)), model)
+    try:
+        store, marker = _run_store(run)
+    except InputError:
+        progress.say("The model's run is not at hand, so make sure yourself that it was not trained on these patients.")
+        return images, 0
+    known = {e.checksum for e in store.entries if e.tiles and marker["split"][e.image.patient] != "test"}
+    seen = {image.case for image in usable(images) if checksum_path(Path(image.path)) in known}
+    unseen = [image for image in images if image.case not in seen]
+    if not usable(unseen):
+        raise InputError("The model was trained on all these patients, so their score would mean nothing.")
+    if seen:
+        progress.say(f"{len(images) - len(unseen)} images are left out, since the model was trained on their patients.")
+    return unseen, len(images) - len(unseen)
+
+
 def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
     marker = read_marker(folder) or {}
     if marker.get("kind") != "run" or not (folder / "model").exists():
@@ -123,13 +149,17 @@ def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
     return store, marker
 
 
-def _model_and_images(model: str | Path, data: Data, store: str | Path | None) -> tuple["Model", list[Image], str]:
+def _model_and_images(
+    model: str | Path, data: Data, store: str | Path | None, encoder: "nn.Module | None"
+) -> tuple["Model", list[Image], str]:
     """Also a checksum that changes with either."""
     from mgscale.models.saved import find_model, load_model
     from mgscale.predict.stored import with_store
 
     folder = find_model(Path(model))
-    loaded = with_store(load_model(folder), store)
+    loaded = replace(with_store(load_model(folder), store), own_encoder=encoder)
+    if (encoder is not None) != (loaded.card.settings.ingest.mode == "own"):
+        raise InputError("Pass `encoder` in Python if, and only if, the model was trained with an encoder of your own.")
     images = load_catalog(data)
     if not usable(images):
         refuse_many_failures(images)

@@ -4,11 +4,11 @@ import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mgscale import cluster, progress
 from mgscale.api.models import evaluate_run
-from mgscale.api.stores import checked_catalog, ingested, settings_for, split_of, with_graph
+from mgscale.api.stores import checked_catalog, ingested, settings_for, split_of, with_encoder, with_graph
 from mgscale.datasets.catalog import Image
 from mgscale.datasets.discover import Data
 from mgscale.datasets.splits import refuse_untrainable, split_patients
@@ -18,17 +18,21 @@ from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
 from mgscale.settings import Settings, differences, load_settings
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 def run(
     data: Data,
     out: str | Path,
     settings: Settings | None = None,
     *,
+    encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
     """Ingest, build the graph, train and evaluate, and return the metrics. A repeated call resumes."""
-    folder, settings = Path(out), settings or Settings()
+    folder, settings = Path(out), with_encoder(settings, encoder)
     images = checked_catalog(data)
     _refuse_untrainable(images, settings)
     with claim(folder, "run"):
@@ -37,7 +41,7 @@ def run(
             raise InputError(f"{folder} was trained on a store that lies elsewhere. Name a new folder.")
         with cluster.on_demand(address) as start_ray:
             with claim(folder / "store", "store"):
-                store = ingested(images, folder / "store", settings, workers, start_ray)
+                store = ingested(images, folder / "store", settings, encoder, workers, start_ray)
             _train(store, folder, settings, workers, start_ray)
         return evaluate_run(folder)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mgscale import cluster, progress
 from mgscale.datasets.catalog import Image, announce_skipped, count_notes, refuse_many_failures
@@ -14,8 +14,11 @@ from mgscale.files import staged
 from mgscale.folders import claim
 from mgscale.graphstore.store import MANIFEST, Store, open_store
 from mgscale.ingest.job import fill_store, refuse_other_data, refuse_other_settings
-from mgscale.models.weights import fetch_weights
-from mgscale.settings import Settings
+from mgscale.models.weights import weights_for
+from mgscale.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 def ingest(
@@ -23,13 +26,17 @@ def ingest(
     store: str | Path,
     settings: Settings | None = None,
     *,
+    encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> Store:
-    """Tile and embed the images into the folder `store`."""
+    """Tile and embed the images into the folder `store`.
+
+    `encoder` is a module of your own, which maps grey tiles [n, 1, side, side] in 0..1 to features [n, width].
+    """
     images = checked_catalog(data)
     with claim(Path(store), "store"), cluster.on_demand(address) as start_ray:
-        return ingested(images, Path(store), settings or Settings(), workers, start_ray)
+        return ingested(images, Path(store), with_encoder(settings, encoder), encoder, workers, start_ray)
 
 
 def graph(store: str | Path, settings: Settings | None = None, *, address: str | None = None) -> Store:
@@ -49,6 +56,11 @@ def export(store: str | Path, out: str | Path, form: Literal["pyg", "graphml"]) 
     opened = open_store(Path(store))
     with staged(Path(out)) as partial:
         {"pyg": write_pyg, "graphml": write_graphml}[form](opened, opened.latest_graph(), partial)
+
+
+def with_encoder(settings: Settings | None, encoder: "nn.Module | None") -> Settings:
+    own = {} if encoder is None else {"mode": "own", "weights": type(encoder).__name__}
+    return load_settings(ingest=own).over((settings or Settings()).model_dump(exclude_unset=True))
 
 
 def settings_for(store: Store, settings: Settings | None) -> Settings:
@@ -90,15 +102,16 @@ def ingested(
     images: Sequence[Image],
     root: Path,
     settings: Settings,
+    encoder: "nn.Module | None",
     workers: int | None,
     start_ray: Callable[[], None],
 ) -> Store:
     if (root / MANIFEST).exists():
         store = open_store(root)
-        refuse_other_settings(store, settings)
+        refuse_other_settings(store, settings, encoder)
         refuse_other_data(store, images)
         progress.say(f"{root} already holds these images, so it is used as it is.")
         return store
-    weights = fetch_weights(settings.ingest.weights)
+    weights = weights_for(settings.ingest, encoder)
     start_ray()
-    return fill_store(images, root.resolve(), settings, weights, workers)
+    return fill_store(images, root.resolve(), settings, weights, encoder, workers)

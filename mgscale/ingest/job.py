@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import safetensors.numpy
 
@@ -18,13 +19,23 @@ from mgscale.files import checksum, checksum_path, file_stamp
 from mgscale.graphstore.store import Contents, Entry, Store, commit, put, put_catalog
 from mgscale.ingest.prepare import choose_grid
 from mgscale.ingest.shards import RECEIPTS, ShardWriter, decode_shard, find_receipt, plan_shards
-from mgscale.models.weights import Weights, fetch_weights
+from mgscale.models.weights import Weights, weights_for
 from mgscale.settings import Settings, differences
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _TYPICAL_TILES = 200
 
 
-def fill_store(images: Sequence[Image], root: Path, settings: Settings, weights: Weights, workers: int | None) -> Store:
+def fill_store(
+    images: Sequence[Image],
+    root: Path,
+    settings: Settings,
+    weights: Weights,
+    module: "nn.Module | None",
+    workers: int | None,
+) -> Store:
     """Needs Ray. Shards that an interrupted call finished are kept."""
     from mgscale.ingest.pipeline import ENCODERS_PER_CPU_NODE, stream
 
@@ -38,7 +49,7 @@ def fill_store(images: Sequence[Image], root: Path, settings: Settings, weights:
 
     allocation = cluster.allocate(workers, ENCODERS_PER_CPU_NODE)
     tiles_each = _TYPICAL_TILES * len(good) // allocation.workers
-    make_writer = partial(ShardWriter, root, grid, weights, settings.ingest.mode, tiles_each)
+    make_writer = partial(ShardWriter, root, grid, weights, settings.ingest.mode, module, tiles_each)
     skipped = {image.path: image for image in images if image.problem}
     with progress.bar("Ingest", len(good)) as advance:
         advance(sum(len(receipt.entries) for receipt in receipts.values()))
@@ -72,12 +83,11 @@ def fill_store(images: Sequence[Image], root: Path, settings: Settings, weights:
     return store
 
 
-def refuse_other_settings(store: Store, settings: Settings) -> None:
+def refuse_other_settings(store: Store, settings: Settings, module: "nn.Module | None" = None) -> None:
     changes = differences(store.contents.settings, settings.ingest, "ingest.")
-    weights = settings.ingest.weights
-    local = not changes and Path(weights).is_file()
-    if local and checksum(safetensors.numpy.save(fetch_weights(weights))) != store.contents.encoder.checksum:
-        changes = [f"the weights in {weights} have changed"]
+    if not changes and (module is not None or Path(settings.ingest.weights).is_file()):
+        weights = safetensors.numpy.save(weights_for(settings.ingest, module))
+        changes = [] if checksum(weights) == store.contents.encoder.checksum else ["the encoder's weights have changed"]
     if changes:
         raise InputError(f"{store.root} was made with other settings: {'; '.join(changes)}. Name a new folder.")
 

@@ -2,12 +2,14 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import cv2
 import ray.data
 
 from mgscale.cluster import Allocation
+from mgscale.errors import MgscaleError
 
 Item = TypeVar("Item")
 Decoded = TypeVar("Decoded")
@@ -34,7 +36,7 @@ def stream(
     reserved = int(allocation.cpus // 2) or allocation.cpus / 2
     with ray.data.DataContext.current(context):
         dataset = ray.data.from_items([_pack(item) for item in items], override_num_blocks=len(items))
-    dataset = dataset.map(_decode, fn_args=[decode], num_cpus=min(1, 0.99 * reserved))
+    dataset = dataset.map(_apply, fn_args=[decode], num_cpus=min(1, 0.99 * reserved))
     dataset = dataset.map(
         _Actor,
         fn_constructor_args=[make_encoder, allocation.threads],
@@ -43,26 +45,32 @@ def stream(
         num_gpus=allocation.gpus,
     )
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield from map(pickle.loads, batch["pickled"].to_pylist())
+        for result in map(pickle.loads, batch["pickled"].to_pylist()):
+            if isinstance(result, Exception):
+                raise result
+            yield result
 
 
 def _pack(value: object) -> dict[str, bytes]:
     return {"pickled": pickle.dumps(value, protocol=5)}
 
 
-def _decode(row: dict[str, Any], decode: Callable[[Any], object]) -> dict[str, bytes]:
+def _apply(row: dict[str, Any], function: Callable[[Any], object]) -> dict[str, bytes]:
+    """An error that the user can mend travels as a result, so that it arrives without Ray's traceback."""
     cv2.setNumThreads(1)
-    return _pack(decode(pickle.loads(row["pickled"])))
+    value = pickle.loads(row["pickled"])
+    try:
+        return _pack(value if isinstance(value, Exception) else function(value))
+    except (MgscaleError, OSError) as error:
+        return _pack(error)
 
 
 class _Actor:
     def __init__(self, make_encoder: Callable[[], Callable[[Any], object]], threads: int) -> None:
-        self.encode = make_encoder()
-        self.threads = threads
-
-    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
         import torch
 
-        torch.set_num_threads(self.threads)
-        cv2.setNumThreads(1)
-        return _pack(self.encode(pickle.loads(row["pickled"])))
+        self.encoder, self.use_threads = cache(make_encoder), partial(torch.set_num_threads, threads)
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
+        self.use_threads()  # the setting belongs to the calling thread
+        return _apply(row, lambda decoded: self.encoder()(decoded))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import ConfigDict
@@ -16,6 +17,9 @@ from mgscale.ingest.labels import label_tiles
 from mgscale.ingest.prepare import Breast, prepare_all
 from mgscale.models.weights import Weights
 from mgscale.settings import Record
+
+if TYPE_CHECKING:
+    from torch import nn
 
 MOST_IMAGES = 32
 RECEIPTS = "receipts"
@@ -85,12 +89,14 @@ def decode_shard(root: Path, grid: Grid, plan: Plan) -> Decoded:
 class ShardWriter:
     """Embeds decoded shards and writes their nodes, features and labels."""
 
-    def __init__(self, root: Path, grid: Grid, weights: Weights, mode: str, expected_tiles: int) -> None:
+    def __init__(
+        self, root: Path, grid: Grid, weights: Weights, mode: str, module: "nn.Module | None", expected_tiles: int
+    ) -> None:
         # Imported here so that decode tasks, which share this module, never load torch.
-        from mgscale.models.encoder import Encoder, default_device
+        from mgscale.models.encoder import make_encoder
 
         self.root, self.grid = root, grid
-        self.encoder = Encoder(weights, mode, default_device(), expected_tiles)
+        self.encoder = make_encoder(weights, mode, module, expected_tiles)
 
     def __call__(self, decoded: Decoded) -> Receipt:
         root, plan, breasts = self.root, decoded.plan, decoded.breasts

@@ -1,13 +1,15 @@
 """Tile features from a breast image, by one pass over it or tile by tile."""
 
+import copy
 from collections.abc import Callable
 
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from mgscale.errors import InputError
 from mgscale.models.resnet import GreyResNet, fastest_dtype
 from mgscale.models.weights import Weights
 
@@ -40,10 +42,9 @@ class Encoder:
     @torch.inference_mode()
     def __call__(self, pixels: np.ndarray, cells: np.ndarray, tile_px: int) -> np.ndarray:
         """Float16 features [tiles, width] of the `cells` (row, column) of a uint8 image of whole tiles."""
-        rows, columns = pixels.shape[0] // tile_px, pixels.shape[1] // tile_px
         if self.mode == "tile":
-            tiles = pixels.reshape(rows, tile_px, columns, tile_px)[cells[:, 0], :, cells[:, 1]]
-            return self.embed_tiles(torch.from_numpy(tiles).to(self.device)).half().cpu().numpy()
+            return self.embed_tiles(_cut(pixels, cells, tile_px).to(self.device)).half().cpu().numpy()
+        rows, columns = pixels.shape[0] // tile_px, pixels.shape[1] // tile_px
         pooled = []
         for px in (tile_px, *COARSE_TILE_PX):
             pixels = cv2.resize(pixels, (columns * px, rows * px), interpolation=cv2.INTER_AREA)
@@ -65,6 +66,37 @@ class Encoder:
                 grey = F.pad(grey, (0, 0, 0, 0, 0, 0, 0, size - len(batch)))  # one shape, one compilation
             features.append(self.network(grey)[-1].mean((2, 3), dtype=torch.float32)[: len(batch)])
         return torch.cat(features)
+
+
+class OwnEncoder:
+    """A user's module, which maps grey tiles [n, 1, side, side] in 0..1 to features [n, width]."""
+
+    def __init__(self, module: nn.Module, weights: Weights, device: torch.device) -> None:
+        self.module, self.device = copy.deepcopy(module).eval().to(device), device
+        try:
+            self.module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        except RuntimeError as error:
+            raise InputError(f"This is not the encoder that the model was trained with. {error}") from None
+
+    @torch.inference_mode()
+    def __call__(self, pixels: np.ndarray, cells: np.ndarray, tile_px: int) -> np.ndarray:
+        tiles = _cut(pixels, cells, tile_px).to(self.device)[:, None] / 255
+        features = torch.cat([self.module(batch) for batch in tiles.split(_TILE_BATCH[self.device.type])]).half()
+        if features.ndim != 2 or len(features) != len(cells) or not features.isfinite().all():
+            raise InputError("The encoder must return one row for each tile, finite in float16.")
+        return features.cpu().numpy()
+
+
+def make_encoder(
+    weights: Weights, mode: str, module: nn.Module | None, expected_tiles: int = 0
+) -> Encoder | OwnEncoder:
+    if module is not None:
+        return OwnEncoder(module, weights, default_device())
+    return Encoder(weights, mode, default_device(), expected_tiles)
+
+
+def _cut(pixels: np.ndarray, cells: np.ndarray, tile_px: int) -> Tensor:
+    return torch.from_numpy(pixels.reshape(len(pixels) // tile_px, tile_px, -1, tile_px)[cells[:, 0], :, cells[:, 1]])
 
 
 def default_device() -> torch.device:

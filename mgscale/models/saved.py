@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import safetensors.numpy
 import safetensors.torch
+from torch import nn
 
 from mgscale.errors import InputError
 from mgscale.files import checksum_path, staged, write_json
@@ -47,6 +48,7 @@ class Model:
     network: Network
     encoder_weights: Weights
     store: "Store | None" = None  # that it was trained on; needed only where it has `similar` edges
+    own_encoder: nn.Module | None = None  # the architecture of a user's encoder, which is code and so is not saved
 
 
 def save_model(model: Model, folder: Path) -> None:

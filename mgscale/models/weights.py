@@ -1,12 +1,17 @@
 """Pretrained ResNet weights, by timm name or from a file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from mgscale.errors import InputError, MgscaleError
+from mgscale.settings import IngestSettings
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Weights = dict[str, np.ndarray]
 
@@ -25,6 +30,15 @@ def fetch_weights(source: str) -> Weights:
     if not basic or np.shape(weights.get("conv1.weight", 0)) != (64, 3, 7, 7) or any(".se." in k for k in weights):
         raise InputError(f"The weights {source} are not those of a ResNet-18 or ResNet-34.")
     return {key: value for key, value in weights.items() if not key.startswith("fc.") and value.ndim}
+
+
+def weights_for(settings: IngestSettings, module: "nn.Module | None") -> Weights:
+    """Those of the user's own encoder, if there is one."""
+    if (module is not None) != (settings.mode == "own"):
+        raise InputError('An encoder of your own and ingest.mode = "own" go together. Pass it as `encoder` in Python.')
+    if module is None:
+        return fetch_weights(settings.weights)
+    return {name: value.cpu().contiguous().numpy() for name, value in module.state_dict().items()}
 
 
 def _from_hub(name: str) -> Path:

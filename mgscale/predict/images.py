@@ -13,7 +13,7 @@ from mgscale.graphstore.graph import TileGraph
 from mgscale.ingest.labels import label_tiles
 from mgscale.ingest.prepare import Breast, prepare_all
 from mgscale.ingest.shards import group_patients
-from mgscale.models.encoder import Encoder, default_device
+from mgscale.models.encoder import default_device, make_encoder
 from mgscale.models.inference import read_tiles
 from mgscale.models.saved import Model
 from mgscale.predict.stored import graph_of, read_store
@@ -38,7 +38,7 @@ class Read:
 class Embedder:
     def __init__(self, model: Model) -> None:
         self.tile_px = model.card.grid.tile_px
-        self.encoder = Encoder(model.encoder_weights, model.card.settings.ingest.mode, default_device())
+        self.encoder = make_encoder(model.encoder_weights, model.card.settings.ingest.mode, model.own_encoder)
 
     def __call__(self, prepared: Prepared) -> Embedded:
         breasts: dict[tuple[str, ...], Views] = {}

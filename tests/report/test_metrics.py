@@ -72,10 +72,9 @@ def test_a_tile_split_has_only_tile_figures(made_up):
 
 
 def test_other_data_get_figures_whose_points_give_the_stated_auc(finished_run, collection, tmp_path):
-    header, *rows = collection.read_text().splitlines()
-    (tmp_path / "few.csv").write_text("\n".join([header, *(f"{collection.parent}/{row}" for row in rows[:10])]))
-    assert mgscale("evaluate", finished_run, tmp_path / "few.csv", "--out", tmp_path / "out").status == 0
+    assert mgscale("evaluate", finished_run, collection, "--out", tmp_path / "out").status == 0
     figures, metrics = tmp_path / "out/figures", json.loads((tmp_path / "out/metrics.json").read_text())
+    assert (metrics["images"], metrics["seen_in_training"]) == (12, 68)
     for name in ("froc", "roc", "precision-recall", "confusion", "calibration", "learning"):
         assert (figures / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert "<svg" in (figures / f"{name}.svg").read_text()
