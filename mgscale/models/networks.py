@@ -18,7 +18,8 @@ IMPOSSIBLE = -1e4
 
 def unit_rows(x: Tensor) -> Tensor:
     """Eq. 4."""
-    return F.normalize(x.float()).half()
+    rows = x.to(torch.float32, copy=True)
+    return rows.div_(rows.norm(dim=1, keepdim=True).clamp_(min=1e-12)).half()
 
 
 class GraphConvolution(nn.Module):
@@ -33,11 +34,11 @@ class GraphConvolution(nn.Module):
     def forward(self, adjacency: SparseMatrix, x: Tensor) -> Tensor:
         # Â x comes first where that leaves fewer rows for W, or needs no gradient.
         if adjacency.rows < adjacency.columns or x.dtype == torch.float16:
-            return self.activation(linear((adjacency @ x).float(), self.weight, self.bias))
+            return self.activation(linear(adjacency @ x, self.weight, self.bias))
         return self.finish(adjacency, self.transform(x))
 
     def transform(self, x: Tensor) -> Tensor:
-        return linear(x.float(), self.weight)
+        return linear(x, self.weight)
 
     def finish(self, adjacency: SparseMatrix, transformed: Tensor) -> Tensor:
         return self.activation(adjacency @ transformed + self.bias)

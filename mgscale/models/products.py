@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
-# oneDNN generates code for each new shape, which only a product of this many multiplications repays.
-_LEAST_FOR_ONEDNN = 50_000_000
+_LEAST_FOR_ONEDNN = 50_000_000  # multiplications
+_ROW_STEP, _MOST_ROWS = 64, 1024
 
 
 def to_tensor(array: np.ndarray, device: torch.device) -> Tensor:
@@ -56,23 +56,36 @@ class _SparseProduct(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` in float32. By default that uses MKL, which on AMD processors runs at under half their speed."""
+    """`F.linear` in float32, whatever the precision of `x`."""
     if x.is_cpu and torch.backends.mkldnn.is_available() and len(x) * weight.numel() >= _LEAST_FOR_ONEDNN:
         return _DenseProduct.apply(x, weight, bias)
-    return F.linear(x, weight, bias)
+    return F.linear(x.float(), weight, bias)
 
 
 class _DenseProduct(torch.autograd.Function):
+    """By oneDNN, since torch's default, MKL, runs at under half the speed on AMD processors."""
+
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, weight)
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        return torch.cat([_block_product(block.float(), weight, bias, len(block)) for block in _blocks(x)])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
         (x, weight), (for_x, _, for_bias) = context.saved_tensors, context.needs_input_grad
-        return (
-            linear(gradient, weight.T) if for_x else None,
-            linear(gradient.T, x.T),
-            gradient.sum(0) if for_bias else None,
-        )
+        for_weight = torch.zeros_like(weight)
+        for outer, block in zip(_blocks(gradient), _blocks(x), strict=True):
+            for_weight += _block_product(outer.T, block.float().T, None, len(block))
+        return linear(gradient, weight.T) if for_x else None, for_weight, gradient.sum(0) if for_bias else None
+
+
+def _blocks(x: Tensor) -> tuple[Tensor, ...]:
+    """oneDNN generates and keeps code for each shape, so it gets few of them. They also fit in the cache."""
+    whole = len(x) - len(x) % _ROW_STEP
+    return *x[:whole].split(_MOST_ROWS), x[whole:]
+
+
+def _block_product(a: Tensor, b: Tensor, bias: Tensor | None, rows: int) -> Tensor:
+    if rows < _ROW_STEP:
+        return F.linear(a, b, bias)
+    return torch.ops.mkldnn._linear_pointwise(a, b, bias, "none", [], "")

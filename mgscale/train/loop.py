@@ -1,6 +1,8 @@
 """Epochs, early stopping, and the state from which they resume."""
 
+import ctypes
 import math
+import platform
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -35,6 +37,7 @@ def fit(
 
     A higher score from `validate` is better. Without it every epoch runs, and the last is kept.
     """
+    _keep_freed_memory()
     optimiser = torch.optim.AdamW(
         objective.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
     )
@@ -78,6 +81,14 @@ def fit(
 def best_epoch(history: list[dict[str, float]]) -> int:
     """Counted from 1. Of equal scores the latest wins, since it has trained longest."""
     return max(((epoch["validation_score"], number) for number, epoch in enumerate(history, 1)), default=(0, 0))[1]
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and faulting them in again would take a third of each step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
+        for option, value in [(trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)]:
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _epochs_without_gain(history: list[dict[str, float]]) -> int:
