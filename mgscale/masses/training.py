@@ -70,7 +70,7 @@ def train_extractors(
     start, resumed = (state["extractor"], state["loop"]) if state else (0, None)
 
     def save(extractor: int, loop: State | None) -> None:
-        # The last step is kept for writing the features, so no checkpoint's name comes twice.
+        # Writing the features counts as one more epoch, so that no checkpoint's name comes twice.
         steps = extractor * (epochs + 1) + (len(loop["history"]) if loop else 0)
         checkpoint({"extractor": extractor, "loop": loop, "history": [None] * steps})
 
@@ -82,9 +82,10 @@ def train_extractors(
         if backbones is None:
             head.fit_components(own)
         examples = torch.from_numpy(own) if backbones else head.project(torch.from_numpy(own))
-        batches = _Batches(examples, task.malignant[rows], settings.train.batch_size, seed, device)
+        # The loop is annotated for batches of tiles, but only hands them on to the objective.
+        batches: Any = _Batches(examples, task.malignant[rows], settings.train.batch_size, seed, device)
         objective = _Objective(backbones, head).to(device)
-        for loop in fit(objective, _untyped(batches), None, _schedule(settings), seed, resumed):
+        for loop in fit(objective, batches, None, _schedule(settings), seed, resumed):
             if backbones:  # a head alone trains again sooner than it is saved
                 save(number, loop)
         resumed = None
@@ -105,11 +106,6 @@ def _schedule(settings: MassSettings) -> TrainSettings:
     train = settings.train
     rate = train.learning_rate or (1e-4 if settings.extractor.fine_tune else 1e-3)
     return TrainSettings(epochs=train.epochs, learning_rate=rate, weight_decay=train.weight_decay)
-
-
-def _untyped(batches: "_Batches") -> Any:
-    """The loop is annotated for batches of tiles, but only hands them on to the objective."""
-    return batches
 
 
 class _Batches:

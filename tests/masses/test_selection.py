@@ -5,8 +5,14 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn import metrics
 
+from mgscale.datasets.catalog import Image
 from mgscale.evaluate.bootstrap import Bootstrap
+from mgscale.masses.cases import Mass
+from mgscale.masses.folds import Round
+from mgscale.masses.job import Outcome
 from mgscale.masses.metrics import six_metrics
+from mgscale.masses.report import CLASSIFIERS, write_report
+from mgscale.masses.results import summarise
 from mgscale.masses.scoring import Candidate, fold_rows
 from mgscale.masses.selection import Choice, best_of_each, calibrate, list_candidates, platt
 from mgscale.masses.settings import MassSettings
@@ -46,6 +52,18 @@ def test_calibration_keeps_the_ranking_when_folds_differ_in_their_share_of_malig
     choice = Choice(Candidate("drvfl", "x", (2,), "tanh", 0), 1e4, 1)
     model = calibrate(choice, [fold_rows(features, malignant, fold)], features, malignant)
     assert (np.abs(model.probabilities(features) - malignant) < 0.3).all()
+
+
+def test_a_held_out_set_of_one_class_has_null_metrics_and_a_report_without_curves(tmp_path):
+    settings, nobody = MassSettings(search={"features": ["fea24"]}), np.empty(0, int)
+    candidates, score = list_candidates(settings.search, 0), np.array([0.2, 0.6, 0.3])
+    scores = dict.fromkeys([("model", ""), *((kind, "fea24") for kind in CLASSIFIERS)], score)
+    outcome = Outcome(scores, [Choice(candidates[0], 1, 0.7)], candidates, np.ones((1, len(candidates), 8)))
+    masses = [Mass(Image("a", "a", patient), "benign", None) for patient in "abc"]
+    found = summarise(masses, [Round("test", nobody, nobody, np.arange(3))], outcome)
+    assert (found["auc"], found["sensitivity"], found["specificity"]["value"]) == (None, None, pytest.approx(2 / 3))
+    write_report(tmp_path / "report.html", found | {"left_out": {}}, outcome, np.zeros(3, bool), settings)
+    assert "all of one class" in (tmp_path / "report.html").read_text()
 
 
 def test_classes_that_separate_get_platts_targets_and_not_certainty():
