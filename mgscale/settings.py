@@ -69,6 +69,7 @@ class TrainSettings(Record):
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     weight_decay: float = Field(0.05, ge=0)
     dropout: float = Field(0.3, ge=0, lt=1)
+    standardise: bool = True
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -87,6 +88,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "schedule": "constant",
             "weight_decay": 0.0,
             "dropout": 0.5,
+            "standardise": False,
         },
     },
 }

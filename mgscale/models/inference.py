@@ -40,11 +40,13 @@ def prepare_inputs(partition: Partition, encoder: SSLMG | None, device: torch.de
 @torch.no_grad()
 def read_partition(network: MMGCN, prepared: Partition) -> np.ndarray:
     """The class probabilities [nodes, 5] of this rank's nodes."""
-    rows = prepared.features
+    rows, device = prepared.features, network.class_bias.device
+    if network.standardiser:
+        rows = _by_image(network.scaled, prepared, rows, scratch(rows.shape, np.float16), device)
     for layer in network.layers:
         assert isinstance(layer, GraphConvolution)
         rows = _through(layer, prepared, rows)
-    device, probabilities = network.class_bias.device, np.empty((len(rows), len(network.class_bias)), np.float32)
+    probabilities = np.empty((len(rows), len(network.class_bias)), np.float32)
     return _by_image(lambda h: network.classify(h).log_probabilities.exp(), prepared, rows, probabilities, device)
 
 

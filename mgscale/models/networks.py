@@ -22,6 +22,22 @@ def unit_rows(x: Tensor) -> Tensor:
     return rows.div_(rows.norm(dim=1, keepdim=True).clamp_(min=1e-12)).half()
 
 
+class Standardiser(nn.Module):
+    """Centres and scales each feature, once `mean` and `scale` are set from training tiles."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, least_spread: float) -> None:
+        super().__init__()
+        self.least_spread = least_spread
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean).mul_(self.scale)
+
+
 class GraphConvolution(nn.Module):
     """Eqs. 6 and 8: activation(Â x W + b)."""
 
@@ -67,22 +83,37 @@ class MMGCN(nn.Module):
     class_bias: Tensor
     WIDTHS = (512, 128, 64, 32)
 
-    def __init__(self, width: int, classes: Sequence[str], dropout: float, encoder: SSLMG | None = None) -> None:
+    def __init__(
+        self,
+        width: int,
+        classes: Sequence[str],
+        dropout: float,
+        encoder: SSLMG | None = None,
+        standardise: bool = False,
+    ) -> None:
         super().__init__()
         self.encoder = encoder.requires_grad_(False) if encoder else None
-        sizes = pairwise((encoder.HIDDEN if encoder else width, *self.WIDTHS))
+        width = encoder.HIDDEN if encoder else width
+        self.standardiser = Standardiser(width, 1e-3) if standardise else None
+        sizes = pairwise((width, *self.WIDTHS))
         self.layers = nn.ModuleList(GraphConvolution(*size, nn.ReLU(inplace=True)) for size in sizes)
         self.dropouts = nn.ModuleList(KeyedDropout(size, dropout) for size in self.WIDTHS)
         self.head = nn.Linear(self.WIDTHS[-1], len(CLASSES))
         self.register_buffer("class_bias", _class_bias(classes))
 
     def forward(self, batch: Batch, draw: int = 0) -> Prediction:
-        h = batch.features
-        if not batch.sampled:
-            h = unit_rows(self.encoder.embeddings(batch) if self.encoder else h)
+        h = self.scaled(self.inputs(batch))
         for number, (layer, dropout) in enumerate(zip(self.layers, self.dropouts, strict=True), 1):
             h = dropout(layer(batch.adjacency(len(self.layers) - number), h), batch.key, draw)
         return self.classify(h)
+
+    def inputs(self, batch: Batch) -> Tensor:
+        if batch.sampled:
+            return batch.features
+        return unit_rows(self.encoder.embeddings(batch) if self.encoder else batch.features)
+
+    def scaled(self, inputs: Tensor) -> Tensor:
+        return self.standardiser(inputs).half() if self.standardiser else inputs
 
     def classify(self, h: Tensor) -> Prediction:
         """Eq. 9. A lesion's box is the tile itself."""
@@ -92,8 +123,6 @@ class MMGCN(nn.Module):
 class ResidualNetwork(nn.Module):
     """The default: each tile sees its neighbours, its whole image, and the image's most suspect tiles."""
 
-    mean: Tensor
-    scale: Tensor
     class_bias: Tensor
     HIDDEN = 128
     LAYERS = 2
@@ -102,8 +131,7 @@ class ResidualNetwork(nn.Module):
     def __init__(self, width: int, classes: Sequence[str], dropout: float) -> None:
         super().__init__()
         hidden, layers = self.HIDDEN, range(self.LAYERS)
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(width))
+        self.standardiser = Standardiser(width, 1e-2)
         self.register_buffer("class_bias", _class_bias(classes))
         self.feature_dropout = KeyedDropout(width, self.FEATURE_DROPOUT)
         self.embed = nn.Linear(width, hidden)
@@ -114,9 +142,12 @@ class ResidualNetwork(nn.Module):
         self.last_norm = nn.LayerNorm(hidden)
         self.head = nn.Linear(hidden, len(CLASSES) + 4)
 
+    def inputs(self, batch: Batch) -> Tensor:
+        return batch.features
+
     def embeddings(self, batch: Batch, draw: int = 0) -> Tensor:
         assert batch.membership is not None
-        x = batch.features.float().sub_(self.mean).mul_(self.scale)
+        x = self.standardiser(self.inputs(batch))
         h = F.gelu(linear(self.feature_dropout(x, batch.key, draw), self.embed.weight, self.embed.bias))
         evenly = F.normalize(batch.membership, p=1)
         for norm, local, summary, dropout in zip(self.norms, self.local, self.summary, self.dropouts, strict=False):
@@ -140,7 +171,8 @@ Network = MMGCN | ResidualNetwork
 def make_network(settings: Settings, width: int, classes: Sequence[str]) -> Network:
     if settings.train.network == "residual":
         return ResidualNetwork(width, classes, settings.train.dropout)
-    return MMGCN(width, classes, settings.train.dropout, SSLMG(width) if settings.pretrain.epochs else None)
+    encoder = SSLMG(width) if settings.pretrain.epochs else None
+    return MMGCN(width, classes, settings.train.dropout, encoder, settings.train.standardise)
 
 
 def _class_bias(classes: Sequence[str]) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from mgscale.classes import ANY_LESION
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.sampler import fanout_table
 from mgscale.graphstore.store import Graph, Store
+from mgscale.models.batch import to_batch
 from mgscale.models.inference import prepare_inputs, read_partition, read_tiles
 from mgscale.models.networks import MMGCN, SSLMG, Network
 from mgscale.ranks import gather, rank_and_world, share_of
@@ -51,8 +53,9 @@ class PatientFeed:
         self._held_out = [task.roles.seen_by("val", graphs[patient]) for patient in held_out]
         self.counts = _label_counts(graph.label for graph in self._training.values())
 
-    def features(self) -> Iterator[np.ndarray]:
-        return (graph.features for graph in self._training.values())
+    def inputs(self, network: Network) -> Iterator[torch.Tensor]:
+        """What the network reads of this rank's training tiles, a patient at a time."""
+        return (network.inputs(to_batch(graph, self._device)) for graph in self._training.values())
 
     def unlabelled(self) -> Batches:
         width, seed = self._task.store.contents.width, self._task.settings.seed
@@ -86,6 +89,12 @@ class SampledFeed:
         # A class with fewer tiles than its share of a batch makes up for it in weight.
         weights = shares / np.maximum(seeds.quota, 1)
         return batches, weights, lambda: [(read_partition(network, self._partition), self._labels["val"])]
+
+    def inputs(self, network: Network) -> Iterator[torch.Tensor]:
+        """Call `labelled` first, which prepares them."""
+        own = self._partition
+        training = self._task.store.among(self._task.roles.patients["train"], own.ids)
+        return (torch.from_numpy(own.features[a:b]) for a, b in pairwise(own.image_starts) if training[a])
 
     def _seeds(self, label: np.ndarray, shares: np.ndarray) -> Seeds:
         settings = self._task.settings

@@ -10,9 +10,9 @@ from mgscale.classes import CLASSES, NORMAL, UNLABELLED
 from mgscale.errors import InputError
 from mgscale.evaluate.bootstrap import average_precision
 from mgscale.evaluate.findings import lesion_score
-from mgscale.models.networks import MMGCN, SSLMG, Network, ResidualNetwork, make_network
+from mgscale.models.networks import MMGCN, SSLMG, Network, ResidualNetwork, Standardiser, make_network
 from mgscale.ranks import gather
-from mgscale.train.feeds import HeldOut, PatientFeed, Task, open_feed
+from mgscale.train.feeds import HeldOut, Task, open_feed
 from mgscale.train.loop import State, fit
 from mgscale.train.losses import Contrast, CrossEntropy, Detection
 
@@ -25,10 +25,10 @@ def pretrain_rank(task: Task, device: torch.device, state: State | None, checkpo
     torch.manual_seed(settings.seed)
     encoder: SSLMG | ResidualNetwork
     if settings.train.network == "residual":
-        assert isinstance(feed, PatientFeed)
         encoder = ResidualNetwork(width, CLASSES, settings.train.dropout)
         encoder.head.requires_grad_(False)
-        _standardise(encoder, feed.features())
+        if settings.train.standardise:
+            _standardise(encoder.standardiser, feed.inputs(encoder))
     else:
         encoder = SSLMG(width)
     schedule = settings.train.model_copy(update=dict(settings.pretrain))
@@ -53,11 +53,15 @@ def train_rank(
     if pretrained:
         started = network.encoder if isinstance(network, MMGCN) and network.encoder else network
         started.load_state_dict(started.state_dict() | pretrained)
-    elif isinstance(network, ResidualNetwork):
-        assert isinstance(feed, PatientFeed)
-        _standardise(network, feed.features())
 
     batches, label_weights, held_out = feed.labelled(network.to(device))
+    # A pretrained residual network keeps the scale that it was pretrained with.
+    if (
+        settings.train.standardise
+        and network.standardiser
+        and not (pretrained and isinstance(network, ResidualNetwork))
+    ):
+        _standardise(network.standardiser, feed.inputs(network))
     objective: nn.Module
     objective = CrossEntropy(network, label_weights) if isinstance(network, MMGCN) else Detection(network, feed.counts)
     history = state["history"] if state else []
@@ -67,14 +71,16 @@ def train_rank(
     return network.cpu(), classes, history
 
 
-def _standardise(network: ResidualNetwork, runs: Iterable[np.ndarray]) -> None:
-    moments = np.zeros((3, len(network.mean)))
+def _standardise(standardiser: Standardiser, runs: Iterable[Tensor]) -> None:
+    moments = np.zeros((3, len(standardiser.mean)))
     for run in runs:
-        features = run.astype(np.float64)
+        features = run.cpu().double().numpy()
         moments += [np.full(features.shape[1], len(features)), features.sum(axis=0), (features**2).sum(axis=0)]
     count, total, squares = torch.from_numpy(np.sum(gather(moments), axis=0))
-    network.mean.copy_(total / count)
-    network.scale.copy_(1 / ((squares / count - (total / count) ** 2).clamp(min=0).sqrt() + 1e-2))
+    standardiser.mean.copy_(total / count)
+    standardiser.scale.copy_(
+        1 / ((squares / count - (total / count) ** 2).clamp(min=0).sqrt() + standardiser.least_spread)
+    )
 
 
 def _score(held_out: HeldOut) -> float:

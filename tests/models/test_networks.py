@@ -30,6 +30,8 @@ def published(network, adjacency, features):
         h = F.normalize(
             F.leaky_relu(convolve(network.encoder.layer, h), network.encoder.layer.activation.weight.item())
         )
+    if network.standardiser:
+        h = (h - network.standardiser.mean) * network.standardiser.scale
     for layer in network.layers:
         h = convolve(layer, h).relu()
     return network.head(h.float()).softmax(1).detach()
@@ -38,7 +40,10 @@ def published(network, adjacency, features):
 @pytest.mark.parametrize("pretrained", [False, True])
 def test_sampled_layerwise_and_whole_graph_outputs_are_the_published_equations(multigraph, pretrained):
     torch.manual_seed(0)
-    network = MMGCN(32, CLASSES, 0.5, SSLMG(32) if pretrained else None).eval()
+    network = MMGCN(32, CLASSES, 0.5, SSLMG(32) if pretrained else None, standardise=pretrained).eval()
+    if pretrained:
+        network.standardiser.mean.uniform_(0, 0.02)
+        network.standardiser.scale.uniform_(0.5, 2)
     network.head.weight.data *= 100
     expected = published(network, dense_adjacency(multigraph), all_features(multigraph))
     assert expected.std(0).max() > 0.02
