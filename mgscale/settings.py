@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -73,8 +73,6 @@ class TrainSettings(Record):
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "fast": {},
     "paper": {
         "ingest": {"mode": "tile"},
         "graph": {"edges": ["grid", "view", "similar"]},
@@ -94,21 +92,42 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-class Settings(Record):
-    """A preset and what overrides it, as in `Settings(preset="paper", train={"epochs": 50})`."""
+class Recipe(Record):
+    """Settings that start from a preset."""
+
+    presets: ClassVar[dict[str, dict[str, Any]]]
 
     preset: Literal["default", "fast", "paper"] = "default"
     seed: int = Field(0, ge=0, lt=2**63)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_preset(cls, given: Any) -> Any:
+        return _merged(cls.presets.get(str(given.get("preset")), {}), given) if isinstance(given, dict) else given
+
+    @classmethod
+    def load(cls, config: str | Path | None = None, **overrides: Any) -> Self:
+        """The settings in the TOML file `config`, under those `overrides` that are not None."""
+        try:
+            return cls.model_validate(_merged({} if config is None else _read_toml(Path(config)), overrides))
+        except ValidationError as error:
+            faults = "; ".join(map(_fault, error.errors()))
+            raise InputError(f"Bad settings{f' in {config}' if config else ''}. {faults}.") from None
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(exclude_none=True))
+
+
+class Settings(Recipe):
+    """A preset and what overrides it, as in `Settings(preset="paper", train={"epochs": 50})`."""
+
+    presets = PRESETS
+
     ingest: IngestSettings = IngestSettings()
     graph: GraphSettings = GraphSettings()
     split: SplitSettings = SplitSettings()
     pretrain: PretrainSettings = PretrainSettings()
     train: TrainSettings = TrainSettings()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _over_preset(cls, given: Any) -> Any:
-        return _merged(PRESETS.get(str(given.get("preset")), {}), given) if isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -126,17 +145,8 @@ class Settings(Record):
         """These settings, with `defaults` for whatever neither they nor their preset state."""
         return load_settings(**_merged(defaults, self.model_dump(exclude_unset=True)))
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(exclude_none=True))
 
-
-def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
-    """The settings in the TOML file `config`, under those `overrides` that are not None."""
-    try:
-        return Settings.model_validate(_merged({} if config is None else _read_toml(Path(config)), overrides))
-    except ValidationError as error:
-        faults = map(_fault, error.errors())
-        raise InputError(f"Bad settings{f' in {config}' if config else ''}. {'; '.join(faults)}.") from None
+load_settings = Settings.load
 
 
 def differences(old: Record, new: Record, prefix: str = "") -> list[str]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tomli_w
 
 from mgscale import cluster, progress
 from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures
+from mgscale.datasets.copies import with_suspects_decoded
 from mgscale.datasets.discover import Data, load_catalog
-from mgscale.datasets.splits import stated_splits
+from mgscale.datasets.splits import persons, stated_splits
 from mgscale.errors import InputError
 from mgscale.files import checksum_json, checksum_path, write_csv, write_json, write_text
 from mgscale.folders import claim
@@ -35,7 +35,7 @@ def masses(
     address: str | None = None,
 ) -> dict[str, Any]:
     """Train, score the held-out masses, and return the metrics. A repeated call resumes."""
-    folder, settings, images = Path(out), settings or MassSettings(), _catalog(data)
+    folder, settings, images = Path(out), settings or MassSettings(), with_suspects_decoded(_catalog(data), "patient")
     refuse_many_failures(images)
     _plan(images, settings)
     own_weights = [Path(backbone.weights) for backbone in settings.extractor.backbones if backbone.weights]
@@ -104,7 +104,7 @@ def _run(
 ) -> None:
     from mgscale.predict.tables import write_skipped
 
-    write_text(folder / "config.toml", tomli_w.dumps(settings.model_dump(exclude_none=True)))
+    write_text(folder / "config.toml", settings.to_toml())
     with cluster.session(address):
         from mgscale.masses import job, report, results
         from mgscale.masses.training import Workspace
@@ -143,7 +143,9 @@ def _plan(images: Sequence[Image], settings: MassSettings) -> tuple[list[Mass], 
     kept = _labelled(images)
     if not kept:
         raise InputError("No mass has a known pathology. List masses in a manifest, each as benign or malignant.")
-    stated, patients = stated_splits(images), np.array([mass.image.patient for mass in kept])
+    person = persons(images)
+    stated = {person[patient]: name for patient, name in stated_splits(images).items()}
+    patients = np.array([person[mass.image.patient] for mass in kept])
     malignant = np.array([mass.pathology == "malignant" for mass in kept])
     if settings.shuffle_labels:
         malignant = shuffled_by_patient(patients, malignant, settings.seed)

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
+from typing import Literal
 
 from mgscale.datasets import pixels
 from mgscale.datasets.catalog import Image, usable
@@ -23,19 +25,20 @@ def fingerprint(image: Image) -> str:
     return ""
 
 
-def with_suspects_decoded(images: Sequence[Image]) -> list[Image]:
-    """The images, with fingerprints for those whose file resembles one in another stated split.
+def with_suspects_decoded(images: Sequence[Image], apart: Literal["split", "patient"] = "split") -> list[Image]:
+    """The images, with fingerprints for those whose file resembles one of another stated split, or patient.
 
     A copy in another format is found only when all are decoded, at the end of ingest.
     """
-    stated = [image for image in usable(images) if image.split]
-    if len({image.split for image in stated}) < 2:
+    side = attrgetter(apart)
+    stated = list(filter(side, usable(images)))
+    if len(set(map(side, stated))) < 2:
         return list(images)
     alike = defaultdict(list)
     with ThreadPoolExecutor(4) as pool:
         for image, sample in zip(stated, pool.map(_sample, stated), strict=True):
             alike[sample].append(image)
-        suspects = [image for group in alike.values() if len({i.split for i in group}) > 1 for image in group]
+        suspects = [image for group in alike.values() if len(set(map(side, group))) > 1 for image in group]
         known = dict(zip(suspects, pool.map(fingerprint, suspects), strict=True))
     return [replace(image, fingerprint=known[image]) if image in known else image for image in images]
 

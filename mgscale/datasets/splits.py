@@ -67,6 +67,12 @@ def split_patients(images: Sequence[Image], shares: SplitSettings, seed: int) ->
     return dict(sorted((patient, split[group[0]]) for group in groups for patient in group))
 
 
+def persons(images: Sequence[Image]) -> dict[str, str]:
+    """For each patient, the one who stands for all who share an image with them."""
+    groups = _sharing_pixels(by_patient(image for image in suitable(images) if image.patient))
+    return {patient: group[0] for group in groups for patient in group}
+
+
 def refuse_untrainable(images: Sequence[Image], split: dict[str, str]) -> None:
     """Raise unless training and validation patients both have what they need."""
     own = {name: [i for i in usable(images) if split[i.patient] == name] for name in ("train", "val")}

@@ -58,7 +58,7 @@ def cut_task(context: float, px: int, task: Task) -> Crops:
         image = next(iter(masses.values())).image
         spacing = (image.spacing_x, image.spacing_y) if image.spacing_x and image.spacing_y else (1.0, 1.0)
         try:
-            picture = pixels.decode(pixels.read_bytes(image.path))
+            picture = pixels.load(image.path)[0]
             crops |= {number: cut(picture, mass.box, context, px, spacing) for number, mass in masses.items()}
         except ImageError as error:
             skipped.append(image.skipped(error))

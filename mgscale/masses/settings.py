@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field
 
-from mgscale.errors import InputError
 from mgscale.masses.random_layers import Activation
-from mgscale.settings import Record, _fault, _merged, _read_toml
+from mgscale.settings import Recipe, Record
 
 FeatureSet = Literal["fea24", "fea64", "fea88", "backbone"]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=10_000)], ...], Field(min_length=1)]
@@ -79,29 +78,16 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-class MassSettings(Record):
+class MassSettings(Recipe):
     """A preset and what overrides it, as in `MassSettings(preset="fast", search={"draws": 20})`."""
 
-    preset: Literal["default", "fast", "paper"] = "default"
-    seed: int = Field(0, ge=0, lt=2**63)
+    presets = PRESETS
+
     folds: int = Field(5, ge=2, le=20)  # where the data name no test patients
     shuffle_labels: bool = False  # a control: AUC must then be near 0.5
     extractor: ExtractorSettings = ExtractorSettings()
     train: HeadTraining = HeadTraining()
     search: SearchSettings = SearchSettings()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _under_given(cls, given: Any) -> Any:
-        return _merged(PRESETS.get(str(given.get("preset")), {}), given) if isinstance(given, dict) else given
-
-    @classmethod
-    def load(cls, config: str | Path | None = None, **overrides: Any) -> Self:
-        """The settings in the TOML file `config`, under those `overrides` that are not None."""
-        try:
-            return cls.model_validate(_merged(_read_toml(Path(config)) if config else {}, overrides))
-        except ValidationError as error:
-            raise InputError(f"Bad settings for `masses`. {'; '.join(map(_fault, error.errors()))}.") from None
 
     def shareable(self) -> Self:
         """Without the paths of weight files, which may name a person or a machine."""

@@ -22,7 +22,7 @@ BOX = (50, 50, 30, 30)
 def manifest(folder, pathologies, box=BOX, split=""):
     rows = []
     for number, pathology in enumerate(pathologies):
-        cv2.imwrite(folder / f"{number}.png", np.tile(np.arange(200, dtype=np.uint8), (200, 1)))
+        cv2.imwrite(folder / f"{number}.png", np.tile(np.roll(np.arange(200, dtype=np.uint8), number), (200, 1)))
         rows.append([f"{number}.png", f"p{number}", split, "mass", pathology, *box])
     write_csv(folder / "manifest.csv", HEADER, rows)
     return folder
@@ -66,6 +66,15 @@ def test_stated_test_patients_are_held_out_and_everyone_else_trains():
     stated = {"p0": "test", "p1": "test", "p2": "val", "p3": "train"}
     (only,) = plan_rounds(patients, np.arange(14) % 2 == 0, stated, MassSettings())
     assert (only.name, only.held_out.tolist(), only.training.tolist()) == ("test", [0, 1], list(range(2, 14)))
+
+
+def test_patients_who_share_a_copied_file_count_as_one(tmp_path):
+    manifest(tmp_path, ["benign", "malignant"] * 7)
+    for number in (2, 4, 6, 8, 10):
+        (tmp_path / f"{number}.png").write_bytes((tmp_path / "0.png").read_bytes())
+    outcome = mgscale("masses", tmp_path, "--out", tmp_path / "run", "--spacing", 0.2)
+    assert outcome.status == 2
+    assert "2 have a benign mass" in outcome.err
 
 
 def test_shuffling_moves_labels_between_whole_patients():
