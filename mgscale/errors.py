@@ -7,6 +7,10 @@ class MgscaleError(Exception):
     exit_status = 1
 
 
+class Diverged(MgscaleError):
+    """The loss is not finite."""
+
+
 class InputError(MgscaleError):
     """Bad usage or bad input."""
 

@@ -12,7 +12,7 @@ from mgscale.api.stores import checked_catalog, ingested, settings_for, split_of
 from mgscale.datasets.catalog import Image
 from mgscale.datasets.discover import Data
 from mgscale.datasets.splits import refuse_untrainable, split_patients
-from mgscale.errors import InputError
+from mgscale.errors import Diverged, InputError
 from mgscale.files import write_csv, write_text
 from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
@@ -112,13 +112,17 @@ def _train(store: Store, folder: Path, settings: Settings, workers: int | None, 
     start_ray()
     if store.graph_key(settings.graph, split) not in store.contents.graphs:
         store = with_graph(store, settings, split)
-    save_model(train_model(store, split, settings, folder, workers), folder / "model")
+    try:
+        save_model(train_model(store, split, settings, folder, workers), folder / "model")
+    except Diverged:
+        # They would only diverge again, and would tie the folder to these settings.
+        shutil.rmtree(folder / CHECKPOINTS)
+        raise
     shutil.rmtree(folder / CHECKPOINTS)
 
 
 def _refuse_untrainable(images: Sequence[Image], settings: Settings) -> None:
-    if settings.split.by == "patient":
-        refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
+    refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
 
 
 def _has_trained(folder: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from mgscale.errors import MgscaleError
+from mgscale.errors import Diverged
 from mgscale.files import stable_hash
 from mgscale.models.batch import Batch
 from mgscale.settings import TrainSettings
@@ -61,7 +61,7 @@ def fit(
         loss = torch.stack(losses).mean().item()
         objective.eval()
         if not math.isfinite(loss) or not math.isfinite(score := validate() if validate else 0.0):
-            raise MgscaleError(
+            raise Diverged(
                 f"The loss is not finite in epoch {len(history) + 1}, so no model was saved. "
                 "Lower train.learning_rate in --config."
             )

@@ -80,7 +80,7 @@ def test_a_loss_that_is_not_finite_fails_the_run(finished_run, tmp_path):
     assert outcome.status == 1
     assert "The loss is not finite" in outcome.err
     assert "Traceback" not in outcome.err
-    assert not (tmp_path / "run" / "model").exists()
+    assert not {"model", "checkpoints"} & {path.name for path in (tmp_path / "run").iterdir()}
 
 
 def test_train_with_the_same_seed_gives_the_runs_model_bit_for_bit(finished_run, tmp_path):
