@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ class Exchange:
         self.bytes_received = 0
         # Its own group, so that sampling can run ahead of the gradients' all-reduce.
         timeout = timedelta(seconds=COLLECTIVE_TIMEOUT_S)
-        self._group = None if self.alone else dist.new_group(backend="gloo", timeout=timeout)
+        self._group: Any = None if self.alone else dist.new_group(backend="gloo", timeout=timeout)
 
     def __call__(self, ids: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`answer(ids)`, each row computed by the owner of its node. Rows must be of one shape on all ranks."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mgscale.errors import InputError, MgscaleError
 from mgscale.masses.settings import BackboneSettings, ExtractorSettings
 from mgscale.models.resnet import fastest_dtype
-from mgscale.models.weights import _from_hub
+from mgscale.models.weights import from_hub
 
 _BATCH = {"cpu": 16, "cuda": 256}
 # Quarter turns, and whether to flip. The first two, and the first four, are as unlike each other as they can be.
@@ -126,7 +126,7 @@ def _weights_file(settings: BackboneSettings, config: Any) -> Path:
             raise InputError(f"The weights {settings.weights} must be a .safetensors file that exists.")
         return Path(settings.weights)
     try:
-        return _from_hub(config.hf_hub_id or settings.name)
+        return from_hub(config.hf_hub_id or settings.name)
     except MgscaleError:
         raise MgscaleError(
             f"Cannot fetch the weights of {settings.name} from Hugging Face. Check the network, or give this "

@@ -21,7 +21,7 @@ def fetch_weights(source: str) -> Weights:
 
     A cached copy is used without asking the network.
     """
-    path = Path(source) if source.endswith(".safetensors") or Path(source).is_file() else _from_hub(source)
+    path = Path(source) if source.endswith(".safetensors") or Path(source).is_file() else from_hub(source)
     try:
         weights = load_file(path)
     except (OSError, SafetensorError, TypeError) as error:
@@ -41,7 +41,7 @@ def weights_for(settings: IngestSettings, module: "nn.Module | None") -> Weights
     return {name: value.cpu().contiguous().numpy() for name, value in module.state_dict().items()}
 
 
-def _from_hub(name: str) -> Path:
+def from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository = name if "/" in name else f"timm/{name}"
