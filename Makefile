@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test faults lint
 
 install: $(VENV)/installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+faults: install
+	$(BIN)/pytest -m faults
 
 lint: install
 	$(BIN)/ruff check .
