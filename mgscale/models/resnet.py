@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mgscale.models import winograd
 from mgscale.models.weights import Weights
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -52,6 +53,30 @@ class FoldedConv(nn.Module):
         return torch.ops.mkldnn._convolution_pointwise_.binary(residual, *operands, "add", None, activation, [], None)
 
 
+class CpuFloatConv(nn.Module):
+    """`FoldedConv` as matrix products. In float32 on AVX2, oneDNN takes up to ten times as long for wide layers."""
+
+    kernels: Tensor
+    bias: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor, stride: int) -> None:
+        super().__init__()
+        self.side, self.stride = weight.shape[-1], stride
+        by_winograd = self.side == 3 and stride == 1
+        kernels = winograd.transform_kernels(weight) if by_winograd else weight.permute(2, 3, 1, 0).flatten(0, 2)
+        self.register_buffer("kernels", kernels.contiguous())
+        self.register_buffer("bias", bias)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None, relu: bool = True) -> Tensor:
+        if self.kernels.ndim == 3:
+            return winograd.convolve(x, self.kernels, self.bias, residual, relu)
+        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, *[self.side // 2] * 4))
+        patches = padded.unfold(1, self.side, self.stride).unfold(2, self.side, self.stride).permute(0, 1, 2, 4, 5, 3)
+        y = F.linear(patches.flatten(3), self.kernels.T, self.bias).permute(0, 3, 1, 2)
+        y = y if residual is None else y.add_(residual)
+        return y.relu_() if relu else y
+
+
 class GreyStem(nn.Module):
     """Three equal channels, each normalised in its own way, are one channel and a bias.
 
@@ -95,7 +120,9 @@ class GreyResNet(nn.Module):
     def __init__(self, weights: Weights, depth: int, dtype: torch.dtype, onednn: bool) -> None:
         super().__init__()
 
-        def conv(name: str, norm: str, stride: int = 1) -> FoldedConv:
+        def conv(name: str, norm: str, stride: int = 1) -> nn.Module:
+            if onednn and dtype == torch.float32:
+                return CpuFloatConv(*_fold(weights, name, norm), stride)
             return FoldedConv(*_fold(weights, name, norm), stride, dtype, onednn)
 
         def block(name: str) -> Block:
