@@ -80,7 +80,10 @@ def _passes(pixels: np.ndarray) -> Iterator[tuple[int, int]]:
     images, height, width, _ = pixels.shape
     patches = images * -(-height // 4) * -(-width // 4)
     size = -(-patches // -(-patches // _PATCHES_A_PASS))
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # the two share OpenMP, which numba's start sets to all cores
+        torch.set_num_threads(threads)
     return ((first, min(size, patches - first)) for first in range(0, patches, size))
 
 

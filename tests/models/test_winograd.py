@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import torch
 import torch.nn.functional as F
 from hypothesis import given
@@ -24,3 +27,11 @@ def test_values_and_gradients_are_those_of_a_plain_convolution(images, channels,
 def test_a_value_that_is_not_finite_passes_the_relu():
     x = torch.full((1, 16, 4, 4), torch.nan)
     assert winograd.convolve(x, torch.ones(36, 16, 16), torch.zeros(16), relu=True).isnan().all()
+
+
+def test_a_worker_with_one_thread_keeps_one():
+    script = """import torch; from mgscale.models.winograd import convolve
+torch.set_num_threads(1)
+convolve(torch.ones(1, 16, 4, 4), torch.ones(36, 16, 16), torch.ones(16))
+print(torch.get_num_threads())"""
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"1"
