@@ -11,6 +11,10 @@ class Diverged(MgscaleError):
     """The loss is not finite."""
 
 
+class StorageError(MgscaleError):
+    """A server of files fails or refuses. It is no `OSError`, so that it is never taken for a fault of one file."""
+
+
 class InputError(MgscaleError):
     """Bad usage or bad input."""
 

@@ -2,13 +2,13 @@
 
 import tomllib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from mgscale.errors import InputError
+from mgscale.locations import Location, Where, locate
 
 
 class Record(BaseModel):
@@ -106,10 +106,10 @@ class Recipe(Record):
         return _merged(cls.presets.get(str(given.get("preset")), {}), given) if isinstance(given, dict) else given
 
     @classmethod
-    def load(cls, config: str | Path | None = None, **overrides: Any) -> Self:
+    def load(cls, config: Where | None = None, **overrides: Any) -> Self:
         """The settings in the TOML file `config`, under those `overrides` that are not None."""
         try:
-            return cls.model_validate(_merged({} if config is None else _read_toml(Path(config)), overrides))
+            return cls.model_validate(_merged({} if config is None else _read_toml(locate(config)), overrides))
         except ValidationError as error:
             faults = "; ".join(map(_fault, error.errors()))
             raise InputError(f"Bad settings{f' in {config}' if config else ''}. {faults}.") from None
@@ -179,7 +179,7 @@ def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: Location) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:

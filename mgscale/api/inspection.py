@@ -1,11 +1,9 @@
 """What a data set holds and what is wrong with it."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from mgscale.errors import InputError
 from mgscale.files import write_bytes
 from mgscale.ingest.prepare import choose_grid, prepare_all
 from mgscale.ingest.preview import contact_sheet, draw_panel
+from mgscale.locations import Where, absolute, locate
 from mgscale.settings import IngestSettings
 
 MOST_DECODED = 5000  # of a larger collection, only a sample is decoded unless all are asked for
@@ -51,28 +50,28 @@ class Inspection:
 
 
 def inspect(
-    data: Data, *, manifest: str | Path | None = None, preview: str | Path | None = None, decode_all: bool = False
+    data: Data, *, manifest: Where | None = None, preview: Where | None = None, decode_all: bool = False
 ) -> Inspection:
     """Read every header, and decode the images.
 
     `manifest` is a new file to list the usable images in, and `preview` a PNG or JPEG to draw a sample of them in.
     """
-    if manifest and Path(manifest).exists():
+    if manifest and locate(manifest).exists():
         raise InputError(f"{manifest} exists, and its labels would be lost. Name a new file.")
-    if manifest and Path(manifest).suffix.lower() != ".csv":
+    if manifest and locate(manifest).suffix.lower() != ".csv":
         raise InputError(f"--manifest {manifest} must end in .csv.")
-    if preview and Path(preview).suffix.lower() not in (".png", ".jpg", ".jpeg"):
+    if preview and locate(preview).suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--preview {preview} must end in .png or .jpg.")
     catalog = load_catalog(data)
     files = (path for image in usable(catalog) for path in (image.path, *(x.mask for x in image.lesions)))
-    if preview and os.path.realpath(preview) in files:
+    if preview and absolute(locate(preview)) in files:
         raise InputError(f"{preview} is part of the data, and would be lost. Name a new file.")
     catalog, panels = _decoded(catalog, decode_all, draw=bool(preview))
     catalog = with_suspects_decoded(catalog)
     if manifest:
-        write_manifest(usable(catalog), Path(manifest))
+        write_manifest(usable(catalog), locate(manifest))
     if preview and panels:
-        write_bytes(Path(preview), contact_sheet(panels, Path(preview).suffix))
+        write_bytes(locate(preview), contact_sheet(panels, locate(preview).suffix))
     elif preview:
         progress.say("No image is usable, so there is no preview.")
 

@@ -1,7 +1,6 @@
 """Benign or malignant for each mass: training DF-dRVFL, and scoring new masses with it."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +14,9 @@ from mgscale.datasets.copies import with_suspects_decoded
 from mgscale.datasets.discover import Data, load_catalog
 from mgscale.datasets.splits import persons, stated_splits
 from mgscale.errors import InputError
-from mgscale.files import checksum_json, checksum_path, write_csv, write_json, write_text
+from mgscale.files import checksum_json, checksum_path, remove, write_csv, write_json, write_text
 from mgscale.folders import claim
+from mgscale.locations import Location, Where, locate
 from mgscale.masses.cases import Mass, are_ready_crops, as_ready_crop, count_left_out, find_masses, fingerprint
 from mgscale.masses.folds import Round, plan_rounds, shuffled_by_patient
 from mgscale.masses.settings import MassSettings
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 
 def masses(
     data: Data,
-    out: str | Path,
+    out: Where,
     settings: MassSettings | None = None,
     *,
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
     """Train, score the held-out masses, and return the metrics. A repeated call resumes."""
-    folder, settings, images = Path(out), settings or MassSettings(), with_suspects_decoded(_catalog(data), "patient")
+    folder, settings, images = locate(out), settings or MassSettings(), with_suspects_decoded(_catalog(data), "patient")
     refuse_many_failures(images)
     _plan(images, settings)
     own_weights = [Path(backbone.weights) for backbone in settings.extractor.backbones if backbone.weights]
@@ -56,25 +56,25 @@ def masses(
             progress.say(f"{folder} already holds this run, so it is not done again.")
         else:
             _run(images, backbones, folder, settings, workers, address)
-        shutil.rmtree(folder / "work", ignore_errors=True)
+        remove(folder / "work")
         return dict(json.loads((folder / "metrics.json").read_bytes()))
 
 
-def load_mass_model(model: str | Path) -> "MassModel":
+def load_mass_model(model: Where) -> "MassModel":
     """A run of `masses`, or the model folder from one. Its `probabilities` scores crops held as arrays."""
     from mgscale.masses.saved import load_model, read_card
 
-    return load_model(*read_card(Path(model)))
+    return load_model(*read_card(locate(model)))
 
 
-def score_masses(model: str | Path, data: Data, out: str | Path) -> list[tuple[Mass, float]]:
+def score_masses(model: Where, data: Data, out: Where) -> list[tuple[Mass, float]]:
     """Each mass or ready crop with its probability of being malignant, also written into `out`. Starts no Ray."""
     from mgscale.masses.crops import cut_task, plan_tasks
     from mgscale.masses.embedding import collect
     from mgscale.masses.saved import load_model, read_card
     from mgscale.predict.tables import write_skipped
 
-    folder, (model_folder, card), images = Path(out), read_card(Path(model)), _catalog(data)
+    folder, (model_folder, card), images = locate(out), read_card(locate(model)), _catalog(data)
     found, extractor = find_masses(images), card.settings.extractor
     if not found:
         refuse_many_failures(images)
@@ -97,7 +97,7 @@ def score_masses(model: str | Path, data: Data, out: str | Path) -> list[tuple[M
 def _run(
     images: list[Image],
     backbones: "Backbones",
-    folder: Path,
+    folder: Location,
     settings: MassSettings,
     workers: int | None,
     address: str | None,

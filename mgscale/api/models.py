@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from mgscale.datasets.discover import Data, load_catalog
 from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored
 from mgscale.evaluate.privacy import skip_causes
-from mgscale.files import checksum_json, checksum_path, file_stamp
+from mgscale.files import checksum_json, checksum_path
 from mgscale.folders import claim, read_marker
 from mgscale.graphstore.store import Store, open_store
+from mgscale.locations import Location, Where, file_stamp, follow, locate
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,11 +25,11 @@ if TYPE_CHECKING:
 
 
 def predict(
-    model: str | Path,
+    model: Where,
     data: Data,
-    out: str | Path,
+    out: Where,
     *,
-    store: str | Path | None = None,
+    store: Where | None = None,
     encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
@@ -43,7 +43,7 @@ def predict(
     from mgscale.report.gallery import Gallery
     from mgscale.report.predictions import write_predictions
 
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store, encoder)
+    folder, (loaded, images, identity) = locate(out), _model_and_images(model, data, store, encoder)
     gallery = Gallery(images, loaded.card.grid, suspect_first=True)
     with claim(folder, "predictions", identity), image_writer(folder, images, loaded.card.grid) as write:
         results, images = _read(loaded, images, workers, address, write, gallery.add)
@@ -56,11 +56,11 @@ def predict(
 
 
 def evaluate(
-    model: str | Path,
+    model: Where,
     data: Data | None = None,
-    out: str | Path | None = None,
+    out: Where | None = None,
     *,
-    store: str | Path | None = None,
+    store: Where | None = None,
     encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
@@ -73,14 +73,14 @@ def evaluate(
     if not data:
         if out:
             raise InputError("--out goes with DATA. Without DATA, the metrics and the report are written into the run.")
-        _run_store(Path(model))
-        with claim(Path(model), "run"):
-            return evaluate_run(Path(model))
+        _run_store(locate(model))
+        with claim(locate(model), "run"):
+            return evaluate_run(locate(model))
     if not out:
         raise InputError("Name a folder for the results with --out.")
-    folder, (loaded, images, identity) = Path(out), _model_and_images(model, data, store, encoder)
+    folder, (loaded, images, identity) = locate(out), _model_and_images(model, data, store, encoder)
     refuse_many_failures(images)
-    images, seen = _unseen(Path(model), images)
+    images, seen = _unseen(locate(model), images)
     if not any(image.annotated for image in usable(images)):
         raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
     gallery = Gallery(images, loaded.card.grid)
@@ -95,7 +95,7 @@ def evaluate(
         )
 
 
-def evaluate_run(folder: Path) -> dict[str, Any]:
+def evaluate_run(folder: Location) -> dict[str, Any]:
     from mgscale.models.saved import load_model
     from mgscale.predict.stored import score_stored
     from mgscale.report.evaluation import write_evaluation
@@ -121,7 +121,12 @@ def evaluate_run(folder: Path) -> dict[str, Any]:
     return write_evaluation(folder, model.card, results, lost, stored_gallery(store, results), facts)
 
 
-def _unseen(model: Path, images: list[Image]) -> tuple[list[Image], int]:
+def has_model(run: Location) -> bool:
+    """At a URL the card is the last of a model's files to appear."""
+    return (run / "model" / "model.json").is_file()
+
+
+def _unseen(model: Location, images: list[Image]) -> tuple[list[Image], int]:
     """The images of patients whose files trained or chose the model are left out and counted, if its run can tell."""
     run = next((folder for folder in (model, model.resolve().parent) if read_marker(folder)), model)
     try:
@@ -130,7 +135,7 @@ def _unseen(model: Path, images: list[Image]) -> tuple[list[Image], int]:
         progress.say("The model's run is not at hand, so make sure yourself that it was not trained on these patients.")
         return images, 0
     known = {e.checksum for e in store.entries if e.tiles and marker["split"][e.image.patient] != "test"}
-    seen = {image.case for image in usable(images) if checksum_path(Path(image.path)) in known}
+    seen = {image.case for image in usable(images) if checksum_path(locate(image.path)) in known}
     unseen = [image for image in images if image.case not in seen]
     if not usable(unseen):
         raise InputError("The model was trained on all these patients, so their score would mean nothing.")
@@ -139,24 +144,24 @@ def _unseen(model: Path, images: list[Image]) -> tuple[list[Image], int]:
     return unseen, len(images) - len(unseen)
 
 
-def _run_store(folder: Path) -> tuple[Store, dict[str, Any]]:
+def _run_store(folder: Location) -> tuple[Store, dict[str, Any]]:
     marker = read_marker(folder) or {}
-    if marker.get("kind") != "run" or not (folder / "model").exists():
+    if marker.get("kind") != "run" or not has_model(folder):
         raise InputError(f"{folder} is not a finished run. To score a model on other data, give DATA and --out.")
-    store = open_store(folder.resolve() / marker["store"])
+    store = open_store(locate(follow(folder, marker["store"])))
     if store.identity != marker["store_identity"]:
         raise InputError(f"{store.root} is no longer the store that {folder} was trained on.")
     return store, marker
 
 
 def _model_and_images(
-    model: str | Path, data: Data, store: str | Path | None, encoder: "nn.Module | None"
+    model: Where, data: Data, store: Where | None, encoder: "nn.Module | None"
 ) -> tuple["Model", list[Image], str]:
     """Also a checksum that changes with either."""
     from mgscale.models.saved import find_model, load_model
     from mgscale.predict.stored import with_store
 
-    folder = find_model(Path(model))
+    folder = find_model(locate(model))
     loaded = replace(with_store(load_model(folder), store), own_encoder=encoder)
     if (encoder is not None) != (loaded.card.settings.ingest.mode == "own"):
         raise InputError("Pass `encoder` in Python if, and only if, the model was trained with an encoder of your own.")

@@ -1,21 +1,19 @@
 """The stages that write a run: a model with its settings, split, metrics and report."""
 
-import os
-import shutil
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mgscale import cluster, progress
-from mgscale.api.models import evaluate_run
+from mgscale.api.models import evaluate_run, has_model
 from mgscale.api.stores import checked_catalog, ingested, settings_for, split_of, with_encoder, with_graph
 from mgscale.datasets.catalog import Image
 from mgscale.datasets.discover import Data
 from mgscale.datasets.splits import refuse_untrainable, split_patients
 from mgscale.errors import Diverged, InputError
-from mgscale.files import write_csv, write_text
+from mgscale.files import remove, write_csv, write_text
 from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
+from mgscale.locations import Location, Where, absolute, files_under, locate, refer
 from mgscale.settings import Settings, differences, load_settings
 
 if TYPE_CHECKING:
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
 
 def run(
     data: Data,
-    out: str | Path,
+    out: Where,
     settings: Settings | None = None,
     *,
     encoder: "nn.Module | None" = None,
@@ -32,7 +30,7 @@ def run(
     address: str | None = None,
 ) -> dict[str, Any]:
     """Ingest, build the graph, train and evaluate, and return the metrics. A repeated call resumes."""
-    folder, settings = Path(out), with_encoder(settings, encoder)
+    folder, settings = locate(out), with_encoder(settings, encoder)
     images = checked_catalog(data)
     _refuse_untrainable(images, settings)
     with claim(folder, "run"):
@@ -47,15 +45,15 @@ def run(
 
 
 def train(
-    store: str | Path,
-    out: str | Path,
+    store: Where,
+    out: Where,
     settings: Settings | None = None,
     *,
     workers: int | None = None,
     address: str | None = None,
-) -> Path:
+) -> Location:
     """Train on a store, and return the model's folder. Settings that are not given are the store's."""
-    folder, opened = Path(out), open_store(Path(store))
+    folder, opened = locate(out), open_store(locate(store))
     settings = settings_for(opened, settings)
     with claim(folder, "run"), cluster.on_demand(address) as start_ray:
         _refuse_other_training(folder, settings)
@@ -64,7 +62,7 @@ def train(
 
 
 def demo(
-    out: str | Path = "mgscale-demo",
+    out: Where = "mgscale-demo",
     settings: Settings | None = None,
     *,
     workers: int | None = None,
@@ -73,7 +71,7 @@ def demo(
     """Write synthetic DICOMs into `out`/data, and `run` on them."""
     from mgscale.datasets.synthetic import write_collection
 
-    folder = Path(out)
+    folder = locate(out)
     manifest = folder / "data" / "manifest.csv"
     with claim(folder, "run"):
         if not manifest.exists():
@@ -85,13 +83,15 @@ def demo(
     return run(manifest, folder, settings, workers=workers, address=address)
 
 
-def _train(store: Store, folder: Path, settings: Settings, workers: int | None, start_ray: Callable[[], None]) -> None:
+def _train(
+    store: Store, folder: Location, settings: Settings, workers: int | None, start_ray: Callable[[], None]
+) -> None:
     from mgscale.predict.tables import write_skipped
 
     if _has_trained(folder) and (read_marker(folder) or {}).get("store_identity") != store.identity:
         raise InputError(f"{folder} was trained on another store. Name a new folder.")
-    update_marker(folder, store=os.path.relpath(store.root, folder.resolve()), store_identity=store.identity)
-    if (folder / "model").exists():
+    update_marker(folder, store=refer(folder, absolute(store.root)), store_identity=store.identity)
+    if has_model(folder):
         progress.say(f"{folder} already holds this model, so it is not trained again.")
         return
 
@@ -116,19 +116,19 @@ def _train(store: Store, folder: Path, settings: Settings, workers: int | None, 
         save_model(train_model(store, split, settings, folder, workers), folder / "model")
     except Diverged:
         # They would only diverge again, and would tie the folder to these settings.
-        shutil.rmtree(folder / CHECKPOINTS)
+        remove(folder / CHECKPOINTS)
         raise
-    shutil.rmtree(folder / CHECKPOINTS)
+    remove(folder / CHECKPOINTS)
 
 
 def _refuse_untrainable(images: Sequence[Image], settings: Settings) -> None:
     refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
 
 
-def _has_trained(folder: Path) -> bool:
-    return (folder / "model").exists() or any(folder.glob("checkpoints/*/epoch-*"))
+def _has_trained(folder: Location) -> bool:
+    return has_model(folder) or any("/epoch-" in name for name in files_under(folder / "checkpoints"))
 
 
-def _refuse_other_training(folder: Path, settings: Settings) -> None:
+def _refuse_other_training(folder: Location, settings: Settings) -> None:
     if _has_trained(folder) and (changes := differences(load_settings(folder / "config.toml"), settings)):
         raise InputError(f"{folder} was made with other settings: {'; '.join(changes)}. Name a new folder.")

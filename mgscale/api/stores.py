@@ -1,7 +1,6 @@
 """The stages that write a store."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mgscale import cluster, progress
@@ -14,6 +13,7 @@ from mgscale.files import staged
 from mgscale.folders import claim
 from mgscale.graphstore.store import MANIFEST, Store, open_store
 from mgscale.ingest.job import fill_store, refuse_other_data, refuse_other_settings
+from mgscale.locations import Location, Where, locate
 from mgscale.models.weights import weights_for
 from mgscale.settings import Settings, load_settings
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def ingest(
     data: Data,
-    store: str | Path,
+    store: Where,
     settings: Settings | None = None,
     *,
     encoder: "nn.Module | None" = None,
@@ -35,26 +35,26 @@ def ingest(
     `encoder` is a module of your own, which maps grey tiles [n, 1, side, side] in 0..1 to features [n, width].
     """
     images = checked_catalog(data)
-    with claim(Path(store), "store"), cluster.on_demand(address) as start_ray:
-        return ingested(images, Path(store), with_encoder(settings, encoder), encoder, workers, start_ray)
+    with claim(locate(store), "store"), cluster.on_demand(address) as start_ray:
+        return ingested(images, locate(store), with_encoder(settings, encoder), encoder, workers, start_ray)
 
 
-def graph(store: str | Path, settings: Settings | None = None, *, address: str | None = None) -> Store:
+def graph(store: Where, settings: Settings | None = None, *, address: str | None = None) -> Store:
     """Build a store's edges, or build them again. Other sets of edges that it holds are kept."""
-    opened = open_store(Path(store))
+    opened = open_store(locate(store))
     settings = settings_for(opened, settings)
     with cluster.session(address):
         return with_graph(opened, settings, split_of(opened, settings))
 
 
-def export(store: str | Path, out: str | Path, form: Literal["pyg", "graphml"]) -> None:
+def export(store: Where, out: Where, form: Literal["pyg", "graphml"]) -> None:
     """Write a store's latest graph to the new file `out`."""
     from mgscale.graphstore.export import write_graphml, write_pyg
 
-    if Path(out).exists():
+    if locate(out).exists():
         raise InputError(f"{out} exists. Name a new file.")
-    opened = open_store(Path(store))
-    with staged(Path(out)) as partial:
+    opened = open_store(locate(store))
+    with staged(locate(out)) as partial:
         {"pyg": write_pyg, "graphml": write_graphml}[form](opened, opened.latest_graph(), partial)
 
 
@@ -100,7 +100,7 @@ def checked_catalog(data: Data) -> list[Image]:
 
 def ingested(
     images: Sequence[Image],
-    root: Path,
+    root: Location,
     settings: Settings,
     encoder: "nn.Module | None",
     workers: int | None,

@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option, echo
@@ -15,8 +14,8 @@ _MOST_NAMED = 10
 def inspect(
     data: Data,
     as_json: Annotated[bool, Option("--json", help="Print JSON, which names every problem's file.")] = False,
-    manifest: Annotated[Path | None, Option(metavar="FILE", help="Write the catalog as a manifest.")] = None,
-    preview: Annotated[Path | None, Option(metavar="FILE", help="Draw 100 breasts, their tiles and lesions.")] = None,
+    manifest: Annotated[str | None, Option(metavar="FILE", help="Write the catalog as a manifest.")] = None,
+    preview: Annotated[str | None, Option(metavar="FILE", help="Draw 100 breasts, their tiles and lesions.")] = None,
     decode_all: Annotated[bool, Option("--decode-all", help="Decode every image, even of over 5,000.")] = False,
     spacing: Spacing = None,
     subset: Subset = None,

@@ -1,6 +1,5 @@
 """The command that tells benign masses from malignant ones."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option, echo
@@ -8,7 +7,7 @@ from typer import Option, echo
 from mgscale.cli.options import Address, BiradsCut, Config, Data, Out, Preset, Seed, Spacing, Subset, Workers
 from mgscale.errors import InputError
 
-MassModel = Annotated[Path | None, Option(metavar="RUN", help="Train nothing, and score DATA with this run's model.")]
+MassModel = Annotated[str | None, Option(metavar="RUN", help="Train nothing, and score DATA with this run's model.")]
 Shuffle = Annotated[bool, Option("--shuffle-labels", help="A control: shuffle the labels among patients first.")]
 
 
@@ -45,4 +44,4 @@ def masses(
     echo("{masses} masses of {patients} held-out patients ({split}{0}), with 95% intervals:".format(control, **metrics))
     for key, name in METRICS.items():
         echo(f"  {name:<14}{spell(metrics[key])}")
-    echo(f"Report: {out / 'report.html'}")
+    echo(f"Report: {out.rstrip('/')}/report.html")

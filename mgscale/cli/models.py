@@ -3,7 +3,6 @@
 import atexit
 import gc
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, echo
@@ -14,7 +13,7 @@ from mgscale.cli.options import Address, BiradsCut, Data, Model, Out, Spacing, S
 def evaluate(
     model: Model,
     data: Annotated[list[str] | None, Argument(metavar="[DATA]...", help="Other labelled data.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Where the results on DATA go.")] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Where the results on DATA go.")] = None,
     spacing: Spacing = None,
     subset: Subset = None,
     birads_cut: BiradsCut = None,
@@ -47,10 +46,10 @@ def predict(
     sources = api.Sources(data, spacing, subset, birads_cut)
     results = api.predict(model, sources, out, store=store, workers=workers, address=address)
     echo(f"Images read: {len(results)}. Results, for research only: {out}")
-    echo(f"Case browser: {out / 'report.html'}")
+    echo(f"Case browser: {out.rstrip('/')}/report.html")
 
 
-def print_headline(metrics: dict[str, Any], folder: Path) -> None:
+def print_headline(metrics: dict[str, Any], folder: str) -> None:
     from mgscale.evaluate.headline import headline, spell
 
     synthetic = "synthetic " if metrics.get("synthetic") else ""
@@ -60,7 +59,7 @@ def print_headline(metrics: dict[str, Any], folder: Path) -> None:
     echo(f"{scored.format(synthetic, **metrics)}, with 95% intervals:")
     for name, figure in headline(metrics).items():
         echo(f"  {name:<40}{spell(figure)}")
-    echo(f"Report: {folder / 'report.html'}")
+    echo(f"Report: {folder.rstrip('/')}/report.html")
 
 
 def _load_for_good(*modules: str) -> None:

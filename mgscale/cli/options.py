@@ -1,16 +1,16 @@
 """Arguments and options that several commands share."""
 
-from pathlib import Path
+# Paths are text here, since `Path` would fold the two slashes of a URL.
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 Data = Annotated[list[str], Argument(metavar="DATA...", help="A manifest, a folder or image files.")]
-Store = Annotated[Path, Argument(metavar="STORE", help="A folder made by `mgscale ingest`.")]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A run, or the model folder from one.")]
-Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Store = Annotated[str, Argument(metavar="STORE", help="A folder made by `mgscale ingest`.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A run, or the model folder from one.")]
+Out = Annotated[str, Option(metavar="DIR", help="The folder to write, or its URL.")]
 Preset = Annotated[Literal["default", "fast", "paper"] | None, Option(help="The recipe.")]
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings that override the preset.")]
+Config = Annotated[str | None, Option(metavar="FILE.toml", help="Settings that override the preset.")]
 Seed = Annotated[int | None, Option(help="Decides the split and every random draw. The default is 0.")]
 Workers = Annotated[int | None, Option(min=1, help="How many workers. The default is one for each GPU.")]
 Address = Annotated[str | None, Option(envvar="RAY_ADDRESS", help="A Ray cluster to use instead of a private one.")]
@@ -19,4 +19,4 @@ Subset = Annotated[Literal["mass", "calc"] | None, Option(help="One official set
 BiradsCut = Annotated[str | None, Option(metavar="CATEGORY", help="Count this BI-RADS category and up as malignant.")]
 Split = Annotated[Literal["patient", "tile"] | None, Option(help="`tile` is the paper's transductive protocol.")]
 LabelFraction = Annotated[float | None, Option(metavar="SHARE", help="The share of the training labels to keep.")]
-TrainingStore = Annotated[Path | None, Option("--store", metavar="DIR", help="For a model with `similar` edges.")]
+TrainingStore = Annotated[str | None, Option("--store", metavar="DIR", help="For a model with `similar` edges.")]

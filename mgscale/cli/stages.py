@@ -1,6 +1,5 @@
 """The commands that make stores and runs."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option, echo
@@ -24,7 +23,7 @@ from mgscale.cli.options import (
 
 
 def demo(
-    out: Out = Path("mgscale-demo"),
+    out: Out = "mgscale-demo",
     preset: Preset = None,
     config: Config = None,
     seed: Seed = None,
@@ -64,7 +63,7 @@ def run(
 
 def ingest(
     data: Data,
-    store: Annotated[Path, Option(metavar="DIR", help="The store to write.")],
+    store: Annotated[str, Option(metavar="DIR", help="The store to write.")],
     preset: Preset = None,
     config: Config = None,
     seed: Seed = None,
@@ -103,7 +102,7 @@ def graph(
 def export(
     store: Store,
     form: Annotated[Literal["pyg", "graphml"], Option("--format")],
-    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
+    out: Annotated[str, Option(metavar="FILE", help="The file to write.")],
 ) -> None:
     """Write a store's latest graph for PyG, or as GraphML."""
     from mgscale import api

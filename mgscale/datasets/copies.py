@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
-from pathlib import Path
 from typing import Literal
 
 from mgscale.datasets import pixels
 from mgscale.datasets.catalog import Image, usable
 from mgscale.errors import ImageError
 from mgscale.files import checksum
+from mgscale.locations import locate
 
 _SAMPLE_BYTES = 1 << 15
 
@@ -45,7 +45,7 @@ def with_suspects_decoded(images: Sequence[Image], apart: Literal["split", "pati
 
 def _sample(image: Image) -> str:
     """Bytes well inside the pixels. They are counted from the end, since copies differ in their headers."""
-    with suppress(OSError), Path(image.path).open("rb") as stream:
+    with suppress(OSError), locate(image.path).open("rb") as stream:
         size = stream.seek(0, os.SEEK_END)
         stream.seek(-(1 << size.bit_length() >> 2), os.SEEK_END)
         return checksum(stream.read(_SAMPLE_BYTES))

@@ -1,7 +1,6 @@
 """From the paths that a user names to a catalog."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from types import ModuleType
 
 from mgscale.datasets import birads, table
@@ -13,6 +12,7 @@ from mgscale.datasets.pixels import looks_like_image
 from mgscale.datasets.readers import cbis, ddsm, folder, inbreast, mias, rsna, vindr
 from mgscale.datasets.sources import Data, Listing, Sources, list_folder
 from mgscale.errors import InputError
+from mgscale.locations import Location, locate
 
 __all__ = ["Data", "Sources", "load_catalog"]
 
@@ -27,32 +27,32 @@ def load_catalog(data: Data) -> list[Image]:
     sources = data if isinstance(data, Sources) else Sources(data)
     check_spacing(sources.spacing)
     birads.checked_cut(sources.birads_cut)
-    paths = [sources.paths] if isinstance(sources.paths, str | Path) else sources.paths
-    parts = list(_joined([_find(Path(path)) for path in dict.fromkeys(paths)]))
-    readers = [None if isinstance(part, Path) else _reader(part) for part in parts]
+    paths = [sources.paths] if isinstance(sources.paths, str | Location) else sources.paths
+    parts = list(_joined([_find(locate(path)) for path in dict.fromkeys(paths)]))
+    readers = [_reader(part) if isinstance(part, Listing) else None for part in parts]
     _refuse_mismatch(readers, sources)
     read = [
         Source(str(part), read_manifest(part), stated=True)
-        if isinstance(part, Path)
+        if not isinstance(part, Listing)
         else Source(str(part.root), reader.read(part, sources), stated=reader is not folder)  # type: ignore[union-attr]
         for part, reader in zip(parts, readers, strict=True)
     ]
     return [with_spacing(image, sources.spacing) for image in merge(read)]
 
 
-def _find(path: Path) -> Path | Listing:
+def _find(path: Location) -> Location | Listing:
     """A manifest, or files to look through."""
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.is_dir():
         manifests = (path / f"manifest{suffix}" for suffix in table.SUFFIXES)
-        return next(filter(Path.is_file, manifests), None) or list_folder(path)
+        return next((file for file in manifests if file.is_file()), None) or list_folder(path)
     alone = Listing(path, [path])
     is_image = path.suffix.lower() not in table.SUFFIXES and looks_like_image(path)
     return alone if is_image or cbis.recognises(alone) else path
 
 
-def _joined(parts: list[Path | Listing]) -> Iterator[Path | Listing]:
+def _joined(parts: list[Location | Listing]) -> Iterator[Location | Listing]:
     """CBIS-DDSM's tables and images are one source however they are named, and so are single image files."""
     listings = [part for part in parts if isinstance(part, Listing)]
     of_cbis = list(filter(cbis.is_part, listings)) if any(map(cbis.recognises, listings)) else []

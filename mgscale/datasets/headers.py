@@ -1,9 +1,7 @@
 """Completing an image's record from its file."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from joblib import Parallel, delayed
@@ -11,6 +9,8 @@ from joblib import Parallel, delayed
 from mgscale.datasets import pixels
 from mgscale.datasets.catalog import SPACING_RANGE_MM, Image
 from mgscale.errors import ImageError, InputError, UnsuitableImage
+from mgscale.files import in_threads
+from mgscale.locations import Location, absolute, is_url
 
 FIELD_RANGE_MM = (20, 600)
 # Parsing holds the interpreter's lock, so threads hide only the disk's delay. Processes take a second to start.
@@ -20,17 +20,19 @@ _FILES_A_TASK = 64
 Header = dict[str, Any] | ImageError
 
 
-def found(file: Path, **fields: Any) -> Image:
-    return Image(str(file), os.path.realpath(file), **fields)
+def found(file: Location, **fields: Any) -> Image:
+    return Image(str(file), absolute(file), **fields)
 
 
-def missing(file: Path, **fields: Any) -> Image:
+def missing(file: Location, **fields: Any) -> Image:
     """An image that a data set's table lists. A partial download is not a faulty one."""
     return found(file, **fields).skipped(UnsuitableImage("it is listed, and missing from the download"))
 
 
 def read_headers(paths: Sequence[str]) -> list[Header]:
     """Each file's header, or why it has none, read in parallel."""
+    if any(map(is_url, paths)):
+        return [header for (header,) in in_threads(_read_each, ([path] for path in paths))]
     tasks = [paths[start : start + _FILES_A_TASK] for start in range(0, len(paths), _FILES_A_TASK)]
     many = len(paths) >= _FILES_WORTH_PROCESSES
     pool = Parallel(-1, prefer="processes") if many else Parallel(min(len(tasks), 4) or 1, prefer="threads")

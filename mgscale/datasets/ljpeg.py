@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import cv2
 import imagecodecs
@@ -14,6 +13,7 @@ from mgscale.datasets import birads
 from mgscale.datasets.codecs import coded_shape, jpeg_layout, refuse_cut_codestream
 from mgscale.datasets.tone import Curve, stretch
 from mgscale.errors import ImageError
+from mgscale.locations import Location
 
 FILM_NAME = re.compile(r"([A-D])_(\d+)_(\d+)\.((?:LEFT|RIGHT)_(?:CC|MLO))\.LJPEG(\.1)?", re.IGNORECASE)
 _VIEW_LINE = re.compile(
@@ -51,7 +51,7 @@ def parse_ics(text: str, site: str) -> dict[str, Film]:
     }
 
 
-def film_of(path: Path) -> Film:
+def film_of(path: Location) -> Film:
     """From the `.ics` beside a file that `FILM_NAME` matches."""
     name = FILM_NAME.fullmatch(path.name)
     assert name

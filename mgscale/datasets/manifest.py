@@ -1,11 +1,9 @@
 """The manifest: one row per lesion, or one for an image without any."""
 
-import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from mgscale.datasets import birads, pixels, shapes
@@ -14,6 +12,7 @@ from mgscale.datasets.headers import with_headers
 from mgscale.datasets.table import Row, read_table
 from mgscale.errors import ImageError, InputError
 from mgscale.files import write_csv
+from mgscale.locations import Location, follow, refer
 
 _IMAGE_COLUMNS = ("patient", "study", "side", "view", "spacing_x", "spacing_y", "split", "density", "scanner")
 _BOX_COLUMNS = ("x", "y", "width", "height")
@@ -39,7 +38,7 @@ PATHOLOGIES = {
 }
 
 
-def read_manifest(path: Path) -> list[Image]:
+def read_manifest(path: Location) -> list[Image]:
     """The manifest's images, completed from their headers and masks."""
     rows_by_file: dict[str, list[Row]] = {}
     for row in _one_spelling(read_table(path, COLUMNS, required="image")):
@@ -55,16 +54,14 @@ def read_manifest(path: Path) -> list[Image]:
             pool.shutdown(cancel_futures=True)
 
 
-def write_manifest(images: Sequence[Image], path: Path) -> None:
-    folder = path.parent.resolve()
-
+def write_manifest(images: Sequence[Image], path: Location) -> None:
     def rows() -> Iterator[list[Any]]:
         for image in images:
-            start = [os.path.relpath(image.path, folder), *(getattr(image, c) or "" for c in _IMAGE_COLUMNS)]
+            start = [refer(path.parent, image.path), *(getattr(image, c) or "" for c in _IMAGE_COLUMNS)]
             for lesion in image.lesions or [Lesion("none" if image.annotated else "")]:
                 place: list[Any] = [""] * 5
                 if lesion.mask:
-                    place[4] = os.path.relpath(lesion.mask, folder)
+                    place[4] = refer(path.parent, lesion.mask)
                 elif lesion.box:
                     x0, y0, x1, y1 = lesion.box
                     place[:4] = (round(value, 6) for value in (x0, y0, x1 - x0, y1 - y0))
@@ -85,7 +82,11 @@ def _one_spelling(rows: list[Row]) -> Iterator[Row]:
 def _resolve(row: Row, column: str) -> str:
     if "\0" in row.text(column):
         raise row.error(column, "a file name cannot hold a NUL character.")
-    return os.path.realpath(row.file.parent / row.filled(column).replace("\\", "/"))
+    reference = row.filled(column).replace("\\", "/")
+    try:
+        return follow(row.file.parent, reference)
+    except InputError as error:
+        raise row.error(column, str(error)) from None
 
 
 def _stated_image(file: str, rows: list[Row]) -> Image:

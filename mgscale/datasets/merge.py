@@ -1,6 +1,5 @@
 """Several sources as one collection: each image once, and each patient under one id."""
 
-import filecmp
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,8 @@ from mgscale.datasets.catalog import Image
 from mgscale.datasets.copies import fingerprint
 from mgscale.datasets.linking import linked
 from mgscale.errors import InputError, UnsuitableImage
+from mgscale.files import checksum_path
+from mgscale.locations import locate
 
 _MUST_AGREE = ("patient", "study", "side", "view", "spacing_x", "spacing_y", "split")
 _UID = re.compile(r"\d+(\.\d+){4,}")
@@ -88,7 +89,9 @@ def _are_copies(ones: list[_Record], others: list[_Record]) -> bool:
         return False
     if not (listing or also_listing) and (one.patient, one.side, one.view) != (other.patient, other.side, other.view):
         return False
-    return filecmp.cmp(one.path, other.path, shallow=False) or fingerprint(one) == fingerprint(other) != ""
+    return (
+        len({checksum_path(locate(i.path)) for i in (one, other)}) == 1 or fingerprint(one) == fingerprint(other) != ""
+    )
 
 
 def _joined(one: Image, other: Image, sources: list[str]) -> Image:

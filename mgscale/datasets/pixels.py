@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -17,8 +16,9 @@ from PIL.ExifTags import Base as Tag
 from mgscale.datasets import dicom, dicom_header, ljpeg
 from mgscale.datasets.codecs import refuse_cut_codestream
 from mgscale.datasets.tone import stretch
-from mgscale.errors import ImageError, UnsuitableImage
+from mgscale.errors import ImageError, MgscaleError, UnsuitableImage
 from mgscale.files import checksum
+from mgscale.locations import Location, locate
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "PPM", "TIFF")
@@ -31,7 +31,7 @@ warnings.filterwarnings("ignore", module="pydicom|PIL")
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
-def looks_like_image(path: Path) -> bool:
+def looks_like_image(path: Location) -> bool:
     if path.suffix.lower() in _SUFFIXES or ljpeg.FILM_NAME.fullmatch(path.name):
         return True
     try:
@@ -44,13 +44,13 @@ def looks_like_image(path: Path) -> bool:
 
 def read_header(path: str) -> dict[str, Any]:
     """The fields of `Image` that the file itself states, without decoding it."""
-    with _causes(), Path(path).open("rb") as stream:
+    with _causes(), locate(path).open("rb") as stream:
         start = stream.read(132)
         if not start:
             raise ImageError("it is empty")
         stream.seek(0)
-        if ljpeg.FILM_NAME.fullmatch(Path(path).name):
-            film = ljpeg.film_of(Path(path))
+        if ljpeg.FILM_NAME.fullmatch(locate(path).name):
+            film = ljpeg.film_of(locate(path))
             header: dict[str, Any] = {key: getattr(film, key) for key in ("width", "height", "scanner", "density")}
             header |= dict.fromkeys(["spacing_x", "spacing_y"], film.spacing_mm)
         elif dicom.is_dicom(start):
@@ -69,15 +69,15 @@ def read_header(path: str) -> dict[str, Any]:
 
 def read_bytes(path: str) -> bytes:
     with _causes():
-        return Path(path).read_bytes()
+        return locate(path).read_bytes()
 
 
 def load(path: str) -> tuple[np.ndarray, str]:
     """A file's pixels, as `decode` gives them, and the checksum of its bytes."""
     data = read_bytes(path)
-    if name := ljpeg.FILM_NAME.fullmatch(Path(path).name):
+    if name := ljpeg.FILM_NAME.fullmatch(locate(path).name):
         with _causes():
-            return ljpeg.read_pixels(data, ljpeg.film_of(Path(path)), raw=bool(name[5])), checksum(data)
+            return ljpeg.read_pixels(data, ljpeg.film_of(locate(path)), raw=bool(name[5])), checksum(data)
     return decode(data), checksum(data)
 
 
@@ -117,7 +117,7 @@ def _causes() -> Iterator[None]:
     """Turn whatever a decoder raises into a cause that quotes neither path nor header."""
     try:
         yield
-    except (ImageError, MemoryError):
+    except (MgscaleError, MemoryError):
         raise
     except FileNotFoundError:
         raise ImageError("the file does not exist") from None

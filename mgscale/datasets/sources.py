@@ -9,8 +9,9 @@ from typing import Literal
 
 from mgscale.errors import InputError
 from mgscale.files import MARKER
+from mgscale.locations import Location, Where, files_under
 
-Paths = str | Path | Sequence[str | Path]
+Paths = Where | Sequence[Where]
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,25 @@ Data = Paths | Sources
 class Listing:
     """A folder's files at any depth, in a fixed order, spelled from the folder as the user spelled it."""
 
-    root: Path
-    files: list[Path]
+    root: Location
+    files: list[Location]
 
-    def named(self, pattern: str) -> Iterator[tuple[Path, re.Match[str]]]:
+    def named(self, pattern: str) -> Iterator[tuple[Location, re.Match[str]]]:
         """The files whose whole name matches, in any letter case."""
         compiled = re.compile(pattern, re.IGNORECASE)
         return ((file, match) for file in self.files if (match := compiled.fullmatch(file.name)))
 
-    def first(self, pattern: str) -> Path | None:
+    def first(self, pattern: str) -> Location | None:
         return next((file for file, _ in self.named(pattern)), None)
 
 
-def list_folder(folder: Path) -> Listing:
+def list_folder(folder: Location) -> Listing:
     """Hidden files, and folders that mgscale wrote, are left out."""
+    if not isinstance(folder, Path):
+        names = files_under(folder)
+        ours = tuple(f"/{name}".removesuffix(MARKER) for name in names if f"/{name}".endswith(f"/{MARKER}"))
+        shown = (name for name in names if "/." not in f"/{name}" and not f"/{name}".startswith(ours))
+        return Listing(folder, [folder / name for name in sorted(shown, key=_files_before_folders)])
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
@@ -59,3 +65,8 @@ def list_folder(folder: Path) -> Listing:
         inside = Path(parent)
         files += [inside / name for name in sorted(names) if not name.startswith(".")]
     return Listing(folder, [file for file in files if file.is_file()])
+
+
+def _files_before_folders(name: str) -> tuple[list[str], str]:
+    *folders, file = name.split("/")
+    return folders, file

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,6 +9,8 @@ from pydicom import Dataset, uid
 
 from mgscale.datasets.catalog import Image, Lesion
 from mgscale.datasets.manifest import write_manifest
+from mgscale.files import staged
+from mgscale.locations import Location, follow
 
 FIELD_MM = (130, 180)  # width, height
 WHITE = 4095
@@ -123,20 +124,20 @@ def to_dicom(picture: np.ndarray, image: Image, monochrome1: bool = False) -> Da
     return dataset
 
 
-def write_collection(manifest: Path, patients: int = 60, spacing_mm: float = 0.2, seed: int = 0) -> None:
+def write_collection(manifest: Location, patients: int = 60, spacing_mm: float = 0.2, seed: int = 0) -> None:
     """Two views of one breast for each patient. In turn they have each class of lesion, and none."""
-    manifest.parent.mkdir(parents=True, exist_ok=True)
     images = []
     for number in range(patients):
         rng = np.random.default_rng([seed, number])
         case, side, depth = _CASES[number % len(_CASES)], "LR"[number % 2], rng.uniform(18, 62)
         for view in ("CC", "MLO"):
             name = f"synthetic-{number:03}-{side}-{view}.dcm"
-            path = str(manifest.parent.resolve() / name)
+            path = follow(manifest.parent, name)
             image = Image(name, path, f"synthetic-{number:03}", "", side, view, spacing_mm, spacing_mm, annotated=True)
             places = [(*case, depth, rng.uniform(55, 125))] if case else []
             picture, lesions = draw_breast(rng, (spacing_mm, spacing_mm), side, places)
-            to_dicom(picture, image, monochrome1=number % 3 == 0).save_as(path, enforce_file_format=True)
+            with staged(manifest.parent / name) as partial:
+                to_dicom(picture, image, monochrome1=number % 3 == 0).save_as(partial, enforce_file_format=True)
             images.append(replace(image, lesions=lesions))
     write_manifest(images, manifest)
 

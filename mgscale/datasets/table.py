@@ -8,14 +8,14 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError, CalamineWorkbook
 
 from mgscale.errors import InputError
-from mgscale.files import unescape_cell
+from mgscale.files import local_copy, unescape_cell
+from mgscale.locations import Location
 
 MAX_ROWS = 2_000_000
 MAX_BYTES = 1_000_000_000
@@ -26,7 +26,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 @dataclass(frozen=True)
 class Row:
-    file: Path
+    file: Location
     number: int  # as a spreadsheet shows it
     cells: dict[str, str]
     decimal_comma: bool
@@ -66,7 +66,7 @@ class Row:
         return value
 
 
-def read_table(path: Path, columns: Collection[str], required: str, complete: bool = False) -> list[Row]:
+def read_table(path: Location, columns: Collection[str], required: str, complete: bool = False) -> list[Row]:
     """The rows of a CSV, Parquet or spreadsheet file under the header that has the column `required`.
 
     A `complete` table must have all the `columns`.
@@ -102,7 +102,7 @@ def _fold(text: str) -> str:
     return "_".join(text.lower().replace("-", " ").replace("_", " ").split())
 
 
-def _csv(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
+def _csv(path: Location, required: str) -> tuple[Iterator[Sequence[str]], bool]:
     text = path.read_text(encoding="utf-8-sig")
     _check_length(path, text.count("\n"))
 
@@ -117,18 +117,18 @@ def _csv(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
     return parse(delimiter), delimiter != "," and re.search(r"\d,\d", text) is not None
 
 
-def _parquet(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
-    file = pq.ParquetFile(path)
-    _check_length(path, file.metadata.num_rows)
-    table = file.read()
+def _parquet(path: Location, required: str) -> tuple[Iterator[Sequence[str]], bool]:
+    with local_copy(path) as local, pq.ParquetFile(local) as file:
+        _check_length(path, file.metadata.num_rows)
+        table = file.read()
     columns = [list(map(_cell, column.to_pylist())) for column in table]
     return iter([table.column_names, *zip(*columns, strict=True)]), False
 
 
-def _sheet(path: Path, required: str) -> tuple[Iterator[Sequence[str]], bool]:
+def _sheet(path: Location, required: str) -> tuple[Iterator[Sequence[str]], bool]:
     """The one sheet that has the header."""
     tables = {}
-    with CalamineWorkbook.from_path(path) as book:
+    with local_copy(path) as local, CalamineWorkbook.from_path(local) as book:
         for name in book.sheet_names:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
             lines = [list(map(_cell, line)) for line in sheet.to_python(skip_empty_area=False)]
@@ -148,7 +148,7 @@ def _cell(value: object) -> str:
     return "" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _check_length(path: Path, rows: int) -> None:
+def _check_length(path: Location, rows: int) -> None:
     if rows > MAX_ROWS:
         raise InputError(f"{path} has more than {MAX_ROWS:,} rows, which is the limit.")
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from mgscale.datasets.catalog import Image
 from mgscale.graphstore import parts
 from mgscale.graphstore.edges import Neighbours, degrees, own_neighbours, to_edges
 from mgscale.graphstore.store import Graph, Part, Store, commit, put
+from mgscale.locations import Location
 from mgscale.settings import GraphSettings
 
 
@@ -84,7 +84,7 @@ def _neighbours(
     return tables, degrees(tables)
 
 
-def _put_edges(root: Path, tables: list[Neighbours], source_degrees: np.ndarray | None = None) -> tuple[Part, int]:
+def _put_edges(root: Location, tables: list[Neighbours], source_degrees: np.ndarray | None = None) -> tuple[Part, int]:
     edges = to_edges(tables, source_degrees)
     return put(root, "edges", ".zarr", partial(parts.write_edges, edges=edges)), len(edges.source)
 

@@ -1,6 +1,5 @@
 """A store as PyG's FeatureStore and GraphStore, with our sampler behind its BaseSampler. pyg-lib is not needed."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from mgscale.classes import class_index
 from mgscale.graphstore.partition import Partition, store_partition
 from mgscale.graphstore.sampler import Fanouts, fanout_table
 from mgscale.graphstore.store import open_store
+from mgscale.locations import Where, locate
 
 
 def _refuse_writing(*arguments: object) -> bool:
@@ -104,8 +104,8 @@ class _Loader(NodeLoader):
 class PyGStore:
     """The latest graph of the store in the folder `root`, whole, in this process."""
 
-    def __init__(self, root: str | Path) -> None:
-        self._store = open_store(Path(root))
+    def __init__(self, root: Where) -> None:
+        self._store = open_store(locate(root))
         self._graph = self._store.latest_graph()
         self._partition = store_partition(self._store, self._graph, alone=True)
         self.feature_store, self.graph_store = TileFeatures(self._partition), TileEdges(self._partition)

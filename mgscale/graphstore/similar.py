@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Self
 
 import faiss
@@ -11,6 +10,7 @@ import numpy as np
 
 from mgscale.graphstore.edges import Neighbours, pair_cosines, strongest
 from mgscale.graphstore.store import Part, Store
+from mgscale.locations import Location
 
 # Exact search costs the square of the tiles, and is the faster below this many.
 MOST_EXACT = 10_000
@@ -77,7 +77,7 @@ def nearest(index: faiss.Index, features: Features, queries: np.ndarray, own: ra
 
 
 Search = Callable[[np.ndarray, range, int], Neighbours]
-_opened: dict[Path, Search] = {}
+_opened: dict[Location, Search] = {}
 
 
 def open_search(store: Store, index: Part) -> Search:

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -16,11 +17,14 @@ from pydantic import Field, TypeAdapter
 
 from mgscale.datasets.catalog import Image
 from mgscale.errors import InputError, MgscaleError
-from mgscale.files import checksum_json, checksum_path, remove, stable_hash, write_json
+from mgscale.files import checksum_json, checksum_path, copy, remove, stable_hash, staged
 from mgscale.geometry import Frame, Grid
 from mgscale.graphstore import parts
 from mgscale.graphstore.edges import Edges
 from mgscale.graphstore.graph import TileGraph
+from mgscale.lease import commit_file
+from mgscale.locations import Location
+from mgscale.scratch import shared_folder, temporary_folder
 from mgscale.settings import GraphSettings, IngestSettings, Record
 
 FORMAT = 1
@@ -80,30 +84,50 @@ class Entry:
 _ENTRIES = TypeAdapter(list[Entry])
 
 
-def put(root: Path, kind: str, suffix: str, write: Callable[[Path], object]) -> Part:
+def put(root: Location, kind: str, suffix: str, write: Callable[[Path], object]) -> Part:
     """Write a new part. Nothing reads it until a manifest names it."""
     path = f"{kind}/{uuid.uuid4().hex}{suffix}"
-    (root / kind).mkdir(parents=True, exist_ok=True)
-    write(root / path)
-    return Part(path=path, checksum=checksum_path(root / path))
+    with staged(root / path) as partial:
+        write(partial)
+        return Part(path=path, checksum=checksum_path(partial))
 
 
-def put_catalog(root: Path, entries: list[Entry]) -> Part:
+def put_catalog(root: Location, entries: list[Entry]) -> Part:
     table = pa.Table.from_pylist(_ENTRIES.dump_python(entries))
     return put(root, "catalog", ".parquet", lambda path: pq.write_table(table, path))
 
 
-def is_intact(root: Path, part: Part) -> bool:
-    return (root / part.path).exists() and checksum_path(root / part.path) == part.checksum
+def is_intact(root: Location, part: Part) -> bool:
+    return _has_checksum(root / part.path, part.checksum)
 
 
-def commit(root: Path, contents: Contents) -> "Store":
+def _has_checksum(path: Location, expected: str) -> bool:
+    with suppress(FileNotFoundError, IsADirectoryError):
+        return checksum_path(path) == expected
+    return False
+
+
+def _fetch(source: Location, expected: str) -> Path | None:
+    """A checked copy in this node's scratch folder, where its processes share it."""
+    local = shared_folder() / expected / f"part{source.suffix}"
+    if not local.exists():
+        with temporary_folder() as folder:
+            with suppress(FileNotFoundError):
+                copy(source, folder / "copy" / local.name)
+            if not _has_checksum(folder / "copy" / local.name, expected):
+                return None
+            with suppress(OSError):  # another process was quicker
+                (folder / "copy").rename(local.parent)
+    return local
+
+
+def commit(root: Location, contents: Contents) -> "Store":
     fields = contents.model_dump(mode="json")
-    write_json(root / MANIFEST, fields | {"checksum": checksum_json(fields)})
+    commit_file(root / MANIFEST, json.dumps(fields | {"checksum": checksum_json(fields)}, indent=2).encode())
     return Store(root, contents)
 
 
-def open_store(root: Path) -> "Store":
+def open_store(root: Location) -> "Store":
     if not (root / MANIFEST).is_file():
         raise InputError(f"{root} is not a finished store. Make one with `mgscale ingest`.")
     try:
@@ -121,14 +145,18 @@ def open_store(root: Path) -> "Store":
 
 @dataclass(frozen=True)
 class Store:
-    root: Path
+    root: Location
     contents: Contents
 
     def verified(self, part: Part) -> Path:
-        # Zarr would read a missing chunk as zeros.
-        if not is_intact(self.root, part):
-            raise MgscaleError(f"{self.root / part.path} is missing or damaged. Ingest the data into a new store.")
-        return self.root / part.path
+        """The part as a local file or folder. It is checked, since Zarr would read a missing chunk as zeros."""
+        path = self.root / part.path
+        local = (
+            (path if is_intact(self.root, part) else None) if isinstance(path, Path) else _fetch(path, part.checksum)
+        )
+        if local is None:
+            raise MgscaleError(f"{path} is missing or damaged. Ingest the data into a new store.")
+        return local
 
     def discard(self, part: Part) -> None:
         """Delete a part that the manifest no longer names."""

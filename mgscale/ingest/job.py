@@ -1,6 +1,5 @@
 """Filling a store from a catalog, and telling whether a store already holds one."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +14,11 @@ import safetensors.numpy
 from mgscale import cluster, progress
 from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, suitable, usable
 from mgscale.errors import InputError
-from mgscale.files import checksum, checksum_path, file_stamp
+from mgscale.files import checksum, checksum_path, remove
 from mgscale.graphstore.store import Contents, Entry, Store, commit, put, put_catalog
 from mgscale.ingest.prepare import choose_grid
 from mgscale.ingest.shards import RECEIPTS, ShardWriter, decode_shard, find_receipt, plan_shards
+from mgscale.locations import Location, file_stamp, locate
 from mgscale.models.weights import Weights, weights_for
 from mgscale.settings import Settings, differences
 
@@ -30,7 +30,7 @@ _TYPICAL_TILES = 200
 
 def fill_store(
     images: Sequence[Image],
-    root: Path,
+    root: Location,
     settings: Settings,
     weights: Weights,
     module: "nn.Module | None",
@@ -79,7 +79,7 @@ def fill_store(
         shards=tuple(receipt.shard for receipt in filled if receipt.shard),
     )
     store = commit(root, contents)
-    shutil.rmtree(root / RECEIPTS)
+    remove(root / RECEIPTS)
     return store
 
 
@@ -120,5 +120,5 @@ def refuse_other_data(store: Store, images: Sequence[Image]) -> None:
 
 def _file_checksum(path: str) -> str:
     with suppress(OSError):
-        return checksum_path(Path(path))
+        return checksum_path(locate(path))
     return ""

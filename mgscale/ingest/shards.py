@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import ConfigDict
 
 from mgscale.datasets.catalog import Image, by_patient
-from mgscale.files import checksum_json, file_stamp, write_text
+from mgscale.files import checksum_json, write_text
 from mgscale.geometry import Grid
 from mgscale.graphstore import parts
 from mgscale.graphstore.store import Entry, Part, Shard, is_intact, put
 from mgscale.ingest.labels import label_tiles
 from mgscale.ingest.prepare import Breast, prepare_all
+from mgscale.locations import Location, file_stamp
 from mgscale.models.weights import Weights
 from mgscale.settings import Record
 
@@ -70,7 +70,7 @@ def plan_shards(images: Sequence[Image], recipe: object) -> list[Plan]:
     return [Plan(checksum_json([recipe, group, stamps]), group, stamps) for group, stamps in stamped]
 
 
-def find_receipt(root: Path, plan: Plan) -> Receipt | None:
+def find_receipt(root: Location, plan: Plan) -> Receipt | None:
     path = root / RECEIPTS / f"{plan.key}.json"
     if not path.exists():
         return None
@@ -80,7 +80,7 @@ def find_receipt(root: Path, plan: Plan) -> Receipt | None:
     return receipt if not receipt.skipped and all(is_intact(root, part) for part in written) else None
 
 
-def decode_shard(root: Path, grid: Grid, plan: Plan) -> Decoded:
+def decode_shard(root: Location, grid: Grid, plan: Plan) -> Decoded:
     breasts, skipped = prepare_all(plan.images, grid)
     pictures = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b in breasts]))
     return Decoded(plan, breasts, skipped, pictures)
@@ -90,7 +90,7 @@ class ShardWriter:
     """Embeds decoded shards and writes their nodes, features and labels."""
 
     def __init__(
-        self, root: Path, grid: Grid, weights: Weights, mode: str, module: "nn.Module | None", expected_tiles: int
+        self, root: Location, grid: Grid, weights: Weights, mode: str, module: "nn.Module | None", expected_tiles: int
     ) -> None:
         # Imported here so that decode tasks, which share this module, never load torch.
         from mgscale.models.encoder import make_encoder

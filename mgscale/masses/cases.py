@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from mgscale.datasets.catalog import Image, malignancy, usable
 from mgscale.errors import UnsuitableImage
 from mgscale.files import checksum_json, checksum_path
 from mgscale.geometry import Box
+from mgscale.locations import locate
 
 # Above these sizes an image without a box is taken for a whole mammogram.
 _LARGEST_CROP_MM = 160
@@ -62,6 +62,6 @@ def count_left_out(images: Sequence[Image], kept: Collection[Mass]) -> dict[str,
 def fingerprint(masses: Sequence[Mass]) -> str:
     """Equal for the same pixels, names and labels, wherever the files lie."""
     with ThreadPoolExecutor() as pool:
-        contents = list(pool.map(checksum_path, (Path(mass.image.path) for mass in masses)))
+        contents = list(pool.map(checksum_path, (locate(mass.image.path) for mass in masses)))
     images = [(i.name, i.patient, i.split, i.spacing_x, i.spacing_y) for i in (mass.image for mass in masses)]
     return checksum_json([contents, images, [(mass.box, mass.pathology) for mass in masses]])

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 
 from mgscale import cluster, progress
 from mgscale.datasets.catalog import announce_skipped
+from mgscale.files import local_copy
+from mgscale.locations import Location
 from mgscale.masses.backbones import Backbones, Pooler
 from mgscale.masses.cases import Mass
 from mgscale.masses.crops import Crops, cut_task, plan_tasks
@@ -17,13 +18,14 @@ from mgscale.masses.settings import ExtractorSettings
 from mgscale.models.encoder import default_device
 
 
-def load_backbones(settings: ExtractorSettings, weights: Path) -> Backbones:
+def load_backbones(settings: ExtractorSettings, weights: Location) -> Backbones:
     backbones = Backbones(settings)
-    backbones.load_state_dict(safetensors.torch.load_file(weights))
+    with local_copy(weights) as local:
+        backbones.load_state_dict(safetensors.torch.load_file(local))
     return backbones
 
 
-def embed(masses: Sequence[Mass], settings: ExtractorSettings, weights: Path, workers: int | None) -> Crops:
+def embed(masses: Sequence[Mass], settings: ExtractorSettings, weights: Location, workers: int | None) -> Crops:
     """What the extractor trains on: the backbones' vectors or, if they are to be tuned, the crops. Needs Ray.
 
     Frozen backbones learn nothing from the data, so this one pass serves every fold.
@@ -49,7 +51,7 @@ def collect(parts: Iterable[Crops], total: int) -> Crops:
 
 
 class _Embedder:
-    def __init__(self, settings: ExtractorSettings, weights: Path) -> None:
+    def __init__(self, settings: ExtractorSettings, weights: Location) -> None:
         self.pooler = None if settings.fine_tune else Pooler(load_backbones(settings, weights), default_device())
 
     def __call__(self, crops: Crops) -> Crops:

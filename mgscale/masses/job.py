@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
@@ -14,12 +13,13 @@ from mgscale import progress
 from mgscale.datasets.catalog import Image, refuse_many_failures
 from mgscale.errors import ImageError, MgscaleError
 from mgscale.files import staged, write_bytes, write_json
+from mgscale.locations import Location
 from mgscale.masses.backbones import Backbones
 from mgscale.masses.cases import Mass
 from mgscale.masses.embedding import embed
 from mgscale.masses.folds import Round
 from mgscale.masses.rounds import Scores, extractor_rows, finish_round, inner_folds
-from mgscale.masses.saved import save_model
+from mgscale.masses.saved import is_saved, save_model
 from mgscale.masses.scoring import Candidate
 from mgscale.masses.search import search
 from mgscale.masses.selection import Choice, best_of_each, list_candidates
@@ -68,18 +68,18 @@ def fit_and_score(
     files: Workspace,
     settings: MassSettings,
     workers: int | None,
-    model_folder: Path,
+    model_folder: Location,
 ) -> Outcome:
     """Needs Ray. All extractors are one Ray Train job, and all searches one Tune experiment."""
     extractors = [rows for round_ in rounds for rows in extractor_rows(round_, settings)]
     if not files.root.joinpath("trained").exists():
         train = partial(train_extractors, Task(files, extractors, malignant, widths, settings))
-        launch("Extract", train, files.root / "checkpoints", len(extractors) * (settings.train.epochs + 1), workers)
+        launch("Extract", train, files.root / "checkpoints", len(extractors) * (settings.train.epochs + 1), workers)  # type: ignore[arg-type]
         files.root.joinpath("trained").touch()
 
     problems, own_features = [], []
     for round_, numbers in zip(rounds, np.split(np.arange(len(extractors)), len(rounds)), strict=True):
-        features = [safetensors.numpy.load_file(files.features(number)) for number in numbers]
+        features = [safetensors.numpy.load(files.features(number).read_bytes()) for number in numbers]
         problems.append(inner_folds(round_, features, malignant, settings))
         own_features.append(features[-1])
     candidates, ridges = list_candidates(settings.search, settings.seed), settings.search.ridges
@@ -94,7 +94,7 @@ def fit_and_score(
             models.append(model)
             parts += [scores] if scores else []
             advance()
-    if not model_folder.exists():
+    if not is_saved(model_folder):
         backbones = files.tuned_backbones if settings.extractor.fine_tune else files.backbones
         save_model(model_folder, settings, backbones, files.head, models[-1])
     joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

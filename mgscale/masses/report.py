@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Iterator
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn.metrics import roc_curve
 
 from mgscale.evaluate.headline import spell
 from mgscale.files import write_text
+from mgscale.locations import Location
 from mgscale.masses.job import Outcome
 from mgscale.masses.metrics import METRICS
 from mgscale.masses.selection import PAPER_DEPTH
@@ -36,7 +36,7 @@ _ROC_AXES = {"xlabel": "1 - specificity", "ylabel": "Sensitivity"}
 
 
 def write_report(
-    path: Path, metrics: dict[str, Any], outcome: Outcome, malignant: np.ndarray, settings: MassSettings
+    path: Location, metrics: dict[str, Any], outcome: Outcome, malignant: np.ndarray, settings: MassSettings
 ) -> None:
     """`malignant` is the truth of the held-out masses."""
     figures: dict[tuple[str, str], Figure]

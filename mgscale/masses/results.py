@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.metrics import brier_score_loss
 
 from mgscale.evaluate.bootstrap import DRAWS, Bootstrap
 from mgscale.files import write_csv
+from mgscale.locations import Location
 from mgscale.masses.cases import Mass
 from mgscale.masses.folds import Round
 from mgscale.masses.job import Outcome
@@ -17,7 +17,7 @@ from mgscale.masses.metrics import six_metrics
 from mgscale.masses.selection import Choice
 
 
-def write_predictions(path: Path, masses: Sequence[Mass], rounds: Sequence[Round], outcome: Outcome) -> None:
+def write_predictions(path: Location, masses: Sequence[Mass], rounds: Sequence[Round], outcome: Outcome) -> None:
     held_out = [(masses[number], round_.name) for round_ in rounds for number in round_.held_out]
     rows = (
         [mass.image.name, mass.image.patient, name, mass.pathology, p]

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ import safetensors.torch
 from mgscale import __version__
 from mgscale.errors import InputError
 from mgscale.files import checksum_path, staged, write_json
+from mgscale.locations import Location
 from mgscale.masses.backbones import Backbones, Pooler
 from mgscale.masses.crops import cut
 from mgscale.masses.embedding import load_backbones
@@ -72,7 +72,9 @@ class MassModel:
         return Pooler(self.backbones, default_device())
 
 
-def save_model(folder: Path, settings: MassSettings, backbones: Path, head: Path, classifier: Calibrated) -> None:
+def save_model(
+    folder: Location, settings: MassSettings, backbones: Location, head: Location, classifier: Calibrated
+) -> None:
     """`backbones` and `head` are safetensors files."""
     network = classifier.estimator
     assert isinstance(network, RandomNetwork)
@@ -94,10 +96,14 @@ def save_model(folder: Path, settings: MassSettings, backbones: Path, head: Path
         write_json(partial / _CARD, card.model_dump(mode="json"))
 
 
-def read_card(path: Path) -> tuple[Path, Card]:
+def is_saved(folder: Location) -> bool:
+    return (folder / _CARD).is_file()
+
+
+def read_card(path: Location) -> tuple[Location, Card]:
     """The model's folder and its checked card. `path` is that folder, or a run that holds it."""
-    folder = path if (path / _CARD).is_file() else path / "model"
-    if not (folder / _CARD).is_file():
+    folder = path if is_saved(path) else path / "model"
+    if not is_saved(folder):
         raise InputError(f"{path} is neither a finished run of `mgscale masses` nor its model: it has no {_CARD}.")
     try:
         fields = json.loads((folder / _CARD).read_bytes())
@@ -111,11 +117,11 @@ def read_card(path: Path) -> tuple[Path, Card]:
     return folder, card
 
 
-def load_model(folder: Path, card: Card) -> MassModel:
+def load_model(folder: Location, card: Card) -> MassModel:
     backbones = load_backbones(card.settings.extractor, folder / _BACKBONES)
     head = Head(backbones.widths, card.settings.extractor)
-    head.load_state_dict(safetensors.torch.load_file(folder / _HEAD))
-    arrays, candidate = safetensors.numpy.load_file(folder / _CLASSIFIER), card.choice.candidate
+    head.load_state_dict(safetensors.torch.load((folder / _HEAD).read_bytes()))
+    arrays, candidate = safetensors.numpy.load((folder / _CLASSIFIER).read_bytes()), card.choice.candidate
 
     def part(name: str) -> list[np.ndarray]:
         return [arrays[f"{name}.{i}"] for i in range(len(candidate.widths)) if f"{name}.{i}" in arrays]
@@ -128,5 +134,5 @@ def load_model(folder: Path, card: Card) -> MassModel:
     return MassModel(card.settings, backbones, head, Calibrated(card.choice, network, card.slope, card.offset))
 
 
-def _checksums(folder: Path) -> dict[str, str]:
+def _checksums(folder: Location) -> dict[str, str]:
     return {name: checksum_path(folder / name) for name in _FILES}

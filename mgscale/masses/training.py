@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mgscale.files import stable_hash, write_bytes
+from mgscale.files import local_copy, stable_hash, write_bytes
+from mgscale.locations import Location
 from mgscale.masses.backbones import Backbones, Pooler, view_of
 from mgscale.masses.embedding import load_backbones
 from mgscale.masses.head import Head
@@ -30,25 +30,25 @@ Rows = tuple[Tensor, Tensor, Tensor]  # inputs, labels and weights
 class Workspace:
     """The files of an unfinished run. They hold patients' features, and go when it ends."""
 
-    root: Path
+    root: Location
 
     @property
-    def backbones(self) -> Path:
+    def backbones(self) -> Location:
         return self.root / "backbones.safetensors"
 
     @property
-    def inputs(self) -> Path:
+    def inputs(self) -> Location:
         return self.root / "inputs.npy"
 
     @property
-    def head(self) -> Path:
+    def head(self) -> Location:
         return self.root / "head.safetensors"
 
     @property
-    def tuned_backbones(self) -> Path:
+    def tuned_backbones(self) -> Location:
         return self.root / "tuned.safetensors"
 
-    def features(self, extractor: int) -> Path:
+    def features(self, extractor: int) -> Location:
         return self.root / f"features-{extractor}.safetensors"
 
 
@@ -66,7 +66,8 @@ def train_extractors(
 ) -> None:
     """Writes each extractor's features of every mass, and then the last extractor itself."""
     settings, files, first_rank = task.settings, task.workspace, rank_and_world()[0] == 0
-    inputs, epochs = np.load(files.inputs, mmap_mode="r"), settings.train.epochs
+    with local_copy(files.inputs) as local:
+        inputs, epochs = np.load(local, mmap_mode="r"), settings.train.epochs
     start, resumed = (state["extractor"], state["loop"]) if state else (0, None)
 
     def save(extractor: int, loop: State | None) -> None:

@@ -10,8 +10,9 @@ import safetensors.torch
 from torch import nn
 
 from mgscale.errors import InputError
-from mgscale.files import checksum_path, staged, write_json
+from mgscale.files import checksum_path, local_copy, staged, write_json
 from mgscale.geometry import Grid
+from mgscale.locations import Location
 from mgscale.models.networks import Network, make_network
 from mgscale.models.weights import Weights
 from mgscale.settings import Record, Settings
@@ -51,7 +52,7 @@ class Model:
     own_encoder: nn.Module | None = None  # the architecture of a user's encoder, which is code and so is not saved
 
 
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: Model, folder: Location) -> None:
     with staged(folder) as partial:
         partial.mkdir()
         (partial / _NETWORK).write_bytes(safetensors.torch.save(model.network.state_dict()))
@@ -60,7 +61,7 @@ def save_model(model: Model, folder: Path) -> None:
         write_json(partial / _CARD, model.card.model_dump(mode="json") | {"checksums": checksums})
 
 
-def find_model(path: Path) -> Path:
+def find_model(path: Location) -> Location:
     """`path` is a model's folder, or a run that holds one."""
     for folder in (path, path / "model"):
         if (folder / _CARD).is_file():
@@ -68,18 +69,23 @@ def find_model(path: Path) -> Path:
     raise InputError(f"{path} is not a model or a finished run: it has no {_CARD}.")
 
 
-def load_model(folder: Path) -> Model:
+def load_model(folder: Location) -> Model:
+    with local_copy(folder) as local:
+        return _load(local, folder)
+
+
+def _load(folder: Path, shown: Location) -> Model:
     try:
         fields = json.loads((folder / _CARD).read_bytes())
         if fields["format"] > FORMAT:
             raise InputError(
-                f"{folder} has model format {fields['format']}; this mgscale reads up to {FORMAT}. Upgrade it."
+                f"{shown} has model format {fields['format']}; this mgscale reads up to {FORMAT}. Upgrade it."
             )
         if fields.pop("checksums") != {name: checksum_path(folder / name) for name in (_NETWORK, _ENCODER)}:
             raise ValueError("its weights do not match their checksums")
         card = Card.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"The model in {folder} is damaged: {error}. Copy it again.") from None
+        raise InputError(f"The model in {shown} is damaged: {error}. Copy it again.") from None
     network = make_network(card.settings, card.width, card.classes)
     network.load_state_dict(safetensors.torch.load_file(folder / _NETWORK))
     return Model(card, network.eval(), safetensors.numpy.load_file(folder / _ENCODER))

@@ -1,7 +1,6 @@
 """A result as DICOM objects that join the source's study and lie on its pixel grid."""
 
 import struct
-from pathlib import Path
 
 import highdicom as hd
 import imagecodecs
@@ -14,6 +13,7 @@ from mgscale import __version__
 from mgscale.errors import ImageError
 from mgscale.evaluate.findings import Scored
 from mgscale.geometry import Grid
+from mgscale.locations import locate
 from mgscale.predict.overlay import NOTICE, draw_overlay, heat_map
 
 # By these an archive files an object under its patient and study. No other identifying field is even parsed.
@@ -36,7 +36,8 @@ _SERIES_NUMBERS = {"segmentation": 9001, "overlay": 9002}  # high, so that viewe
 def dicom_results(result: Scored, breast: np.ndarray, grid: Grid) -> dict[str, Dataset]:
     """The `segmentation` and the `overlay`. Raises `ImageError` if the source cannot be referred to."""
     image = result.image
-    source = dcmread(Path(image.path), True, force=True, specific_tags=[*_JOINING, *_REFERENCE, *_OF_PIXELS])
+    with locate(image.path).open("rb") as stream:
+        source = dcmread(stream, True, force=True, specific_tags=[*_JOINING, *_REFERENCE, *_OF_PIXELS])
     if missing := [keyword for keyword in _REFERENCE if not source.get(keyword)]:
         raise ImageError(f"it has no {missing[0]}")
     heat = result.tiles.frame.on_source(heat_map(result, grid), image.width, image.height)

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from mgscale.errors import ImageError
 from mgscale.evaluate.findings import Scored
 from mgscale.files import staged, write_bytes
 from mgscale.geometry import Grid
+from mgscale.locations import Location, locate
 from mgscale.predict.overlay import overlay_png
 
 _MOST_THREADS = 8
@@ -24,7 +24,7 @@ _MOST_THREADS = 8
 
 @contextmanager
 def image_writer(
-    folder: Path, images: Sequence[Image], grid: Grid
+    folder: Location, images: Sequence[Image], grid: Grid
 ) -> Iterator[Callable[[Sequence[tuple[Scored, np.ndarray]]], None]]:
     """Yields a function that takes results with their breasts. Threads write them while the model reads on."""
     numbers = {image.path: number for number, image in enumerate(images, 1)}
@@ -33,7 +33,7 @@ def image_writer(
 
     def write(read: Sequence[tuple[Scored, np.ndarray]]) -> None:
         for result, breast in read:
-            stem = re.sub(r"[^\w.-]+", "_", Path(result.image.path).stem)[:50]
+            stem = re.sub(r"[^\w.-]+", "_", locate(result.image.path).stem)[:50]
             pending.append(pool.submit(_write, result, breast, grid, folder, f"{numbers[result.image.path]:05}_{stem}"))
         while len(pending) > 2 * threads:
             pending.popleft().result()
@@ -44,9 +44,9 @@ def image_writer(
             future.result()
 
 
-def _write(result: Scored, breast: np.ndarray, grid: Grid, folder: Path, name: str) -> None:
+def _write(result: Scored, breast: np.ndarray, grid: Grid, folder: Location, name: str) -> None:
     write_bytes(folder / "overlays" / f"{name}.png", overlay_png(result, breast, grid))
-    with Path(result.image.path).open("rb") as stream:
+    with locate(result.image.path).open("rb") as stream:
         if not is_dicom(stream.read(132)):
             return
     from mgscale.predict.dicom import dicom_results

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from mgscale.evaluate.findings import Scored, Tiles, score_image
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.store import Graph, Store, open_store
+from mgscale.locations import Where, locate
 from mgscale.models.encoder import default_device
 from mgscale.models.inference import prepare_inputs, read_partition, read_tiles
 from mgscale.models.networks import MMGCN
@@ -24,7 +24,7 @@ def graph_of(model: Model, store: Store) -> Graph:
     return store.contents.graphs[model.card.graph]
 
 
-def with_store(model: Model, root: str | Path | None) -> Model:
+def with_store(model: Model, root: Where | None) -> Model:
     """The model, with the store from which new tiles get their `similar` neighbours if it needs one."""
     if not model.card.settings.graph.spanning:
         return model
@@ -33,7 +33,7 @@ def with_store(model: Model, root: str | Path | None) -> Model:
             "This model has `similar` edges to its training patients' tiles, which it does not hold. "
             "Name the store that it was trained on with --store."
         )
-    store = open_store(Path(root))
+    store = open_store(locate(root))
     graph_of(model, store)
     return replace(model, store=store)
 

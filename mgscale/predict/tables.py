@@ -1,7 +1,6 @@
 """The tables that `predict` writes. docs/results.md describes them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +10,13 @@ from mgscale.classes import CLASSES
 from mgscale.datasets.catalog import Image
 from mgscale.evaluate.findings import Scored, by_breast
 from mgscale.files import staged, write_csv
+from mgscale.locations import Location
 
 _BOX = ("x", "y", "width", "height")
 _IMAGES_A_ROW_GROUP = 1000
 
 
-def write_tables(results: Sequence[Scored], folder: Path) -> None:
+def write_tables(results: Sequence[Scored], folder: Location) -> None:
     findings = (
         [r.image.name, *_corner_and_size(np.array([f.box]))[0].round(2), f.kind, f.score, f.p_malignant]
         for r in results
@@ -36,7 +36,7 @@ def write_tables(results: Sequence[Scored], folder: Path) -> None:
             writer.write_table(_tiles(results[start : start + _IMAGES_A_ROW_GROUP]))
 
 
-def write_skipped(images: Sequence[Image], folder: Path) -> None:
+def write_skipped(images: Sequence[Image], folder: Location) -> None:
     write_csv(folder / "skipped.csv", ["image", "reason"], ([i.name, i.problem] for i in images if i.problem))
 
 

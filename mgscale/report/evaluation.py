@@ -1,7 +1,6 @@
 """Everything that is written of an evaluation: its metrics, figures and report."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mgscale.datasets.catalog import Image
@@ -10,6 +9,7 @@ from mgscale.evaluate.froc import HEADLINE_FALSE_MARKS
 from mgscale.evaluate.headline import headline
 from mgscale.evaluate.metrics import evaluate
 from mgscale.files import write_json
+from mgscale.locations import Location
 from mgscale.models.saved import Card
 from mgscale.report.figures import save_figures
 from mgscale.report.gallery import Gallery
@@ -18,7 +18,7 @@ from mgscale.report.wording import caveat
 
 
 def write_evaluation(
-    folder: Path,
+    folder: Location,
     card: Card,
     results: Sequence[Scored],
     skipped: Sequence[Image],

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from mgscale.evaluate.froc import FALSE_MARKS
 from mgscale.evaluate.metrics import Evaluation
 from mgscale.evaluate.ranking import Ranking
 from mgscale.files import write_bytes, write_csv
+from mgscale.locations import Location
 from mgscale.models.saved import Card
 from mgscale.report.wording import CLASS_NAMES, caveat
 
@@ -48,7 +48,7 @@ class Plot:
     svg: bytes
 
 
-def save_figures(folder: Path, card: Card, metrics: dict[str, Any], evaluation: Evaluation) -> list[Plot]:
+def save_figures(folder: Location, card: Card, metrics: dict[str, Any], evaluation: Evaluation) -> list[Plot]:
     """Write each plot in every format, and the points of all curves. A plot that the data cannot give is left out."""
     curves = {level: evaluation.rankings[level] for level in _LEVELS if evaluation.rankings[level].has_both}
     plots, points = [], []

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -18,6 +17,7 @@ from mgscale.evaluate.privacy import shareable_names
 from mgscale.files import stable_hash, write_csv
 from mgscale.geometry import Box, Grid, resize
 from mgscale.graphstore.store import Store
+from mgscale.locations import Location
 from mgscale.predict.breasts import stored_breasts
 from mgscale.predict.overlay import HEAT_RGB, heat_cells
 from mgscale.report.lettering import without_lettering
@@ -81,7 +81,7 @@ class Gallery:
                 cases.append(case)
         return cases if self.suspect_first else sorted(cases, key=lambda case: case["number"])
 
-    def write_key(self, path: Path) -> None:
+    def write_key(self, path: Location) -> None:
         """The table that tells who each case is. It stays with the data."""
         rows = ([self._numbers[i.breast], i.name, i.patient, i.study, i.side, i.view] for i in self.images)
         write_csv(path, ["case", "image", "patient", "study", "side", "view"], rows)

@@ -1,7 +1,6 @@
 """Filling in the templates."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from mgscale import __version__
 from mgscale.evaluate.headline import spell
 from mgscale.files import write_text
+from mgscale.locations import Location
 from mgscale.predict.overlay import HEAT_OPACITY, LEAST_SCORE
 from mgscale.report.gallery import Gallery, data_url
 from mgscale.report.wording import CLASS_NAMES
@@ -16,7 +16,7 @@ from mgscale.report.wording import CLASS_NAMES
 _LOWEST_START = 0.1  # a model with few false marks reaches its allowance only among scores near zero
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Location, template: str, **values: Any) -> None:
     """All values are escaped. `base.html` gives a template its style and its research notice."""
     environment = Environment(loader=PackageLoader("mgscale.report"), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"figure": spell, "counted": _counted, "svg_url": lambda svg: data_url("image/svg+xml", svg)}
@@ -24,7 +24,12 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def write_browsable(
-    folder: Path, template: str, gallery: Gallery, threshold: float | None = None, judged: bool = True, **values: Any
+    folder: Location,
+    template: str,
+    gallery: Gallery,
+    threshold: float | None = None,
+    judged: bool = True,
+    **values: Any,
 ) -> None:
     """A page with the case browser, and the table that maps its case numbers back."""
     cases = gallery.cases(judged)

@@ -1,16 +1,16 @@
 """The page that `predict` writes. It has no plots, so it loads no plotting library."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from mgscale.datasets.catalog import Image, usable
 from mgscale.evaluate.privacy import skip_causes
+from mgscale.locations import Location
 from mgscale.models.saved import Card
 from mgscale.report.gallery import Gallery
 from mgscale.report.page import write_browsable
 
 
-def write_predictions(folder: Path, card: Card, images: Sequence[Image], gallery: Gallery) -> None:
+def write_predictions(folder: Location, card: Card, images: Sequence[Image], gallery: Gallery) -> None:
     """`images` are all of the input, with those that were skipped marked."""
     write_browsable(
         folder, "predictions.html", gallery, card=card, read=len(usable(images)), skipped=skip_causes(images)

@@ -9,7 +9,9 @@ import safetensors.numpy
 import torch
 
 from mgscale import __version__
+from mgscale.files import written_locally
 from mgscale.graphstore.store import Store
+from mgscale.locations import Location
 from mgscale.models.saved import Card, Epoch, Model
 from mgscale.ranks import rank_and_world
 from mgscale.settings import Settings
@@ -22,7 +24,9 @@ from mgscale.train.worker import Checkpoint, pretrain_rank, train_rank
 CHECKPOINTS = "checkpoints"
 
 
-def train_model(store: Store, split: dict[str, str], settings: Settings, folder: Path, workers: int | None) -> Model:
+def train_model(
+    store: Store, split: dict[str, str], settings: Settings, folder: Location, workers: int | None
+) -> Model:
     """Needs Ray, and the store's edges. Checkpoints and TensorBoard curves go into `folder`."""
     encoder_weights = safetensors.numpy.load_file(store.verified(store.contents.encoder))
     key = store.graph_key(settings.graph, split)
@@ -30,7 +34,7 @@ def train_model(store: Store, split: dict[str, str], settings: Settings, folder:
 
     def stage(name: str, function: Callable[..., Any], epochs: int) -> Any:
         logged = partial(_with_curves, function, folder.resolve() / "tensorboard" / name)
-        return launch(name.capitalize(), logged, folder / CHECKPOINTS / name, epochs, workers)
+        return launch(name.capitalize(), logged, folder / CHECKPOINTS / name, epochs, workers)  # type: ignore[arg-type]
 
     epochs = settings.pretrain.epochs
     pretrained = stage("pretrain", partial(pretrain_rank, task), epochs) if epochs else None
@@ -52,18 +56,20 @@ def train_model(store: Store, split: dict[str, str], settings: Settings, folder:
 
 
 def _with_curves(
-    function: Callable[..., Any], curves: Path, device: torch.device, state: State | None, checkpoint: Checkpoint
+    function: Callable[..., Any], curves: Location, device: torch.device, state: State | None, checkpoint: Checkpoint
 ) -> Any:
     """Rank 0 also writes each epoch's figures for TensorBoard."""
     if rank_and_world()[0]:
         return function(device, state, checkpoint)
     from tensorboardX import SummaryWriter
 
-    with SummaryWriter(str(curves), flush_secs=5) as writer:
+    with written_locally(curves) as (local, upload), SummaryWriter(str(local), flush_secs=5) as writer:
 
         def record(latest: State) -> None:
             for name, value in latest["history"][-1].items():
                 writer.add_scalar(name, value, len(latest["history"]))
+            writer.flush()
+            upload()
             checkpoint(latest)
 
         return function(device, state, record)

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -17,6 +16,7 @@ from mgscale.datasets.headers import assume_spacing, found, missing, read_header
 from mgscale.datasets.readers.cbis_tables import TABLE_NAME, Mark, Series, View, read_views
 from mgscale.datasets.sources import Listing, Sources
 from mgscale.errors import ImageError, InputError, UnsuitableImage
+from mgscale.locations import Location, locate
 
 NAME = "CBIS-DDSM"
 SPACING_MM = 0.05  # the digitisers have 0.042 to 0.05, and the files do not say which
@@ -63,14 +63,14 @@ def read(listing: Listing, sources: Sources) -> list[Image]:
 class _Files:
     """The download's files, by series UID and by key."""
 
-    def __init__(self, files: Iterable[Path]) -> None:
+    def __init__(self, files: Iterable[Location]) -> None:
         images = [found(file) for file in files]
         self.by_uid: dict[str, list[Image]] = defaultdict(list)
         self.by_key: dict[str, list[Image]] = defaultdict(list)
         for image, header in zip(images, read_headers([image.path for image in images]), strict=True):
             image, stated = with_header(image, header), header if isinstance(header, dict) else {}
             # A JPEG has no header, and a damaged file's is lost: their folders speak for them.
-            self.by_uid[stated.get("series") or Path(image.name).parent.name.removeprefix("MG_")].append(image)
+            self.by_uid[stated.get("series") or locate(image.name).parent.name.removeprefix("MG_")].append(image)
             if keys := list(_KEY.finditer(f"{image.name} {image.patient}")):
                 self.by_key[keys[-1][0].upper()].append(image)
 
@@ -80,7 +80,7 @@ class _Files:
         return sorted(dict.fromkeys(images), key=lambda image: -image.width * image.height)
 
 
-def _image(root: Path, files: _Files, view: View) -> Image:
+def _image(root: Location, files: _Files, view: View) -> Image:
     fields = {"patient": view.patient, "study": "1", "side": view.side, "view": view.view}
     fields |= {"density": view.density, "split": view.split}
     copies = {mark.film: own[0] for mark in view.marks if (own := files.of(mark.film))}

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from mgscale.datasets import birads
 from mgscale.datasets.catalog import Lesion
 from mgscale.datasets.manifest import PATHOLOGIES, SIDES
 from mgscale.datasets.table import Row, read_table
+from mgscale.locations import Location
 
 TABLE_NAME = r"(mass|calc)[_-]case[_-]description[_-](train|test)[_-]set\.csv"
 _PATHS = ("image_file_path", "cropped_image_file_path", "roi_mask_file_path")
@@ -37,7 +37,7 @@ class View:
     marks: list[Mark] = field(default_factory=list)
 
 
-def read_views(tables: Mapping[tuple[str, str], Path]) -> list[View]:
+def read_views(tables: Mapping[tuple[str, str], Location]) -> list[View]:
     """`tables` are keyed as ("mass", "train"). A view in several tables is one view, and test wins."""
     views: dict[tuple[str, str, str], View] = {}
     for (kind, split), path in sorted(tables.items(), reverse=True):

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mgscale.datasets.ljpeg import FILM_NAME, film_of, parse_ics
 from mgscale.datasets.manifest import PATHOLOGIES
 from mgscale.datasets.sources import Listing, Sources
 from mgscale.errors import ImageError
+from mgscale.locations import Location, locate
 
 NAME = "DDSM"
 _ICS_NAME = r"([A-D])[-_](\d+)[-_](\d+)\.ics"
@@ -53,18 +53,18 @@ def parse_overlay(text: str) -> list[tuple[Lesion, np.ndarray]]:
     return marks
 
 
-def _stem(file: Path) -> str:
+def _stem(file: Location) -> str:
     return ".".join(file.name.upper().split(".")[:2])
 
 
-def _fields(file: Path) -> dict[str, str]:
+def _fields(file: Location) -> dict[str, str]:
     site, case, study, side, view = re.split(r"[_.]", _stem(file))
     return {"patient": f"{site}_{case}", "study": study, "side": side[0], "view": view}
 
 
-def _annotated(image: Image, overlay: Path | None) -> Image:
+def _annotated(image: Image, overlay: Location | None) -> Image:
     if overlay is None:
-        if not film_of(Path(image.path)).has_overlay:
+        if not film_of(locate(image.path)).has_overlay:
             return replace(image, annotated=True)
         return shapes.with_lesions(image, [Lesion("other")]).noted("its .OVERLAY file is missing from the download")
     try:

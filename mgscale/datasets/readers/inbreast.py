@@ -3,7 +3,6 @@
 import plistlib
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mgscale.datasets.headers import assume_spacing, found, missing, with_header
 from mgscale.datasets.sources import Listing, Sources
 from mgscale.datasets.table import Row, read_table
 from mgscale.errors import ImageError
+from mgscale.locations import Location
 
 NAME = "INbreast"
 _TABLE_NAME = r"INbreast\.(csv|xlsx?)"
@@ -58,7 +58,7 @@ def parse_outlines(data: bytes) -> list[tuple[str, np.ndarray]]:
         raise ImageError("its XML file is truncated or damaged") from error
 
 
-def _annotated(image: Image, row: Row | None, outlines: Path | None, cut: str) -> Image:
+def _annotated(image: Image, row: Row | None, outlines: Location | None, cut: str) -> Image:
     if image.problem:
         return image
     assessed = birads.category(row.text("bi_rads")) if row else ""

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from mgscale.datasets import shapes
@@ -11,6 +10,7 @@ from mgscale.datasets.catalog import Image, Lesion
 from mgscale.datasets.headers import found, missing, with_headers
 from mgscale.datasets.sources import Listing, Sources
 from mgscale.errors import ImageError, InputError
+from mgscale.locations import Location
 
 NAME = "mini-MIAS"
 _FILM_NAME = r"mdb(\d{3})\.(pgm|png|tiff?|jpe?g)"
@@ -50,7 +50,7 @@ def read(listing: Listing, sources: Sources) -> list[Image]:
     return [_annotated(image, entries.get(n, [])) for n, image in zip(numbers, with_headers(images), strict=True)]
 
 
-def parse_info(text: str, file: Path) -> dict[int, list[Entry]]:
+def parse_info(text: str, file: Location) -> dict[int, list[Entry]]:
     """Each film's rows, by its number. Prose is passed over."""
     entries = defaultdict(list)
     for number, line in enumerate(text.splitlines(), 1):

@@ -1,6 +1,5 @@
 """RSNA screening mammography: `train.csv`, and images as `train_images/<patient>/<image>.dcm`."""
 
-from pathlib import Path
 from typing import Any
 
 from mgscale.datasets import birads
@@ -9,6 +8,7 @@ from mgscale.datasets.headers import assume_spacing, found, missing, with_header
 from mgscale.datasets.manifest import SIDES
 from mgscale.datasets.sources import Listing, Sources
 from mgscale.datasets.table import Row, read_table
+from mgscale.locations import Location
 
 NAME = "RSNA screening"
 _COLUMNS = ("patient_id", "image_id", "laterality", "view", "cancer", "biopsy", "birads", "density", "machine_id")
@@ -34,7 +34,7 @@ def read(listing: Listing, sources: Sources) -> list[Image]:
     return [assume_spacing(i, sources.spacing, round(_DETECTOR_MM / max(i.width, i.height, 1), 3)) for i in images]
 
 
-def _image(row: Row, file: Path | None) -> Image:
+def _image(row: Row, file: Location | None) -> Image:
     """Labels are the breast's, and nothing has a place. A breast that was recalled or biopsied is not normal."""
     cancer = row.choice("cancer", _FLAGS)
     suspected = row.choice("biopsy", _FLAGS) == "1" or row.number_in("birads") == 0

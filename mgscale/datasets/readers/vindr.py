@@ -1,7 +1,6 @@
 """VinDr-Mammo: `finding_annotations.csv`, and images as `<study>/<image>.dicom`."""
 
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 from mgscale.datasets import birads, shapes
@@ -10,6 +9,7 @@ from mgscale.datasets.headers import found, missing, with_headers
 from mgscale.datasets.manifest import SIDES, SPLITS
 from mgscale.datasets.sources import Listing, Sources
 from mgscale.datasets.table import Row, read_table
+from mgscale.locations import Location
 
 NAME = "VinDr-Mammo"
 _TABLE_NAME = r"finding_annotations\.csv"
@@ -35,7 +35,7 @@ def read(listing: Listing, sources: Sources) -> list[Image]:
     return [_annotated(image, own, cut) for image, own in zip(images, rows.values(), strict=True)]
 
 
-def _image(row: Row, file: Path | None) -> Image:
+def _image(row: Row, file: Location | None) -> Image:
     study = row.filled("study_id")
     fields: dict[str, Any] = {"patient": study, "study": study, "split": row.choice("split", SPLITS)}
     fields |= {"side": row.choice("laterality", SIDES), "view": row.text("view_position").upper()}
