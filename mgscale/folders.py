@@ -42,7 +42,9 @@ def read_marker(folder: Location) -> dict[str, Any] | None:
 
 
 def update_marker(folder: Location, **fields: Any) -> None:
-    write_json(folder / MARKER, (read_marker(folder) or {}) | fields)
+    found = read_marker(folder) or {}
+    if found | fields != found:
+        write_json(folder / MARKER, found | fields)
 
 
 def _refuse_other_output(folder: Location, kind: str, identity: str) -> bool:

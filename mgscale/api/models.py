@@ -1,20 +1,22 @@
 """Using a trained model: scoring held-out patients, and reading new images."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mgscale import progress
+from mgscale import __version__, progress
 from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, usable
 from mgscale.datasets.discover import Data, load_catalog
 from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored
 from mgscale.evaluate.privacy import skip_causes
 from mgscale.files import checksum_json, checksum_path
-from mgscale.folders import claim, read_marker
+from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
 from mgscale.locations import Location, Where, file_stamp, follow, locate
 
@@ -84,18 +86,44 @@ def evaluate(
     if not any(image.annotated for image in usable(images)):
         raise InputError("No image is annotated, so there is nothing to score. Use `mgscale predict` for such data.")
     gallery = Gallery(images, loaded.card.grid)
-    with claim(folder, "evaluation", identity):
-        results, images = _read(loaded, images, workers, address, gallery.add)
-        refuse_many_failures(images)
+
+    def score() -> dict[str, Any]:
+        results, read = _read(loaded, images, workers, address, gallery.add)
+        refuse_many_failures(read)
         write_tables(results, folder)
-        write_skipped(images, folder)
-        skipped = [image for image in images if image.problem]
+        write_skipped(read, folder)
+        skipped = [image for image in read if image.problem]
         return write_evaluation(
             folder, loaded.card, results, skipped, gallery, {"split": "external", "seen_in_training": seen}
         )
 
+    with claim(folder, "evaluation", identity):
+        return _evaluated(folder, identity, score)
+
 
 def evaluate_run(folder: Location) -> dict[str, Any]:
+    return _evaluated(folder, checksum_path(folder / "model"), lambda: _score_run(folder))
+
+
+def _evaluated(folder: Location, model: str, score: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The metrics in `folder`. `score` is called unless they and the report are as it left them for this model."""
+
+    def state() -> str:
+        with suppress(FileNotFoundError):
+            return checksum_json(
+                [__version__, model, *(checksum_path(folder / n) for n in ("metrics.json", "report.html"))]
+            )
+        return ""
+
+    if (read_marker(folder) or {}).get("evaluated") == state():
+        progress.say(f"{folder} already holds these results. Remove its metrics.json to have them made again.")
+        return dict(json.loads((folder / "metrics.json").read_bytes()))
+    metrics = score()
+    update_marker(folder, evaluated=state())
+    return metrics
+
+
+def _score_run(folder: Location) -> dict[str, Any]:
     from mgscale.models.saved import load_model
     from mgscale.predict.stored import score_stored
     from mgscale.report.evaluation import write_evaluation
@@ -150,7 +178,7 @@ def _run_store(folder: Location) -> tuple[Store, dict[str, Any]]:
         raise InputError(f"{folder} is not a finished run. To score a model on other data, give DATA and --out.")
     store = open_store(locate(follow(folder, marker["store"])))
     if store.identity != marker["store_identity"]:
-        raise InputError(f"{store.root} is no longer the store that {folder} was trained on.")
+        raise InputError(f"{store.root} is no longer the store that {folder} was trained on. Repeat its training.")
     return store, marker
 
 

@@ -1,23 +1,28 @@
 """The stages that write a run: a model with its settings, split, metrics and report."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from mgscale import cluster, progress
 from mgscale.api.models import evaluate_run, has_model
-from mgscale.api.stores import checked_catalog, ingested, settings_for, split_of, with_encoder, with_graph
+from mgscale.api.stores import checked_catalog, settings_for, split_of, whole_graph, with_encoder, with_graph
 from mgscale.datasets.catalog import Image
 from mgscale.datasets.discover import Data
 from mgscale.datasets.splits import refuse_untrainable, split_patients
 from mgscale.errors import Diverged, InputError
-from mgscale.files import remove, write_csv, write_text
+from mgscale.files import copy, remove, write_csv, write_text
 from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
+from mgscale.ingest.job import fill_store
 from mgscale.locations import Location, Where, absolute, files_under, locate, refer
 from mgscale.settings import Settings, differences, load_settings
 
 if TYPE_CHECKING:
     from torch import nn
+
+_RESULTS = ("split.csv", "skipped.csv", "metrics.json", "report.html", "cases.csv", "figures", "tensorboard")
 
 
 def run(
@@ -39,7 +44,7 @@ def run(
             raise InputError(f"{folder} was trained on a store that lies elsewhere. Name a new folder.")
         with cluster.on_demand(address) as start_ray:
             with claim(folder / "store", "store"):
-                store = ingested(images, folder / "store", settings, encoder, workers, start_ray)
+                store = fill_store(images, (folder / "store").resolve(), settings, encoder, workers, start_ray)
             _train(store, folder, settings, workers, start_ray)
         return evaluate_run(folder)
 
@@ -86,20 +91,29 @@ def demo(
 def _train(
     store: Store, folder: Location, settings: Settings, workers: int | None, start_ray: Callable[[], None]
 ) -> None:
-    from mgscale.predict.tables import write_skipped
-
-    if _has_trained(folder) and (read_marker(folder) or {}).get("store_identity") != store.identity:
+    _refuse_untrainable(store.images, settings)
+    marker, drawn_by = read_marker(folder) or {}, [settings.seed, settings.split.model_dump()]
+    trained_on = marker.get("store_identity")
+    related = trained_on in {store.identity, *(revision.identity for revision in store.contents.earlier)}
+    if _has_trained(folder) and not related:
         raise InputError(f"{folder} was trained on another store. Name a new folder.")
-    update_marker(folder, store=refer(folder, absolute(store.root)), store_identity=store.identity)
+    if trained_on != store.identity:
+        _set_aside(folder)
+    split = split_of(store, settings, marker["split"] if related and marker.get("drawn_by") == drawn_by else None)
+    update_marker(
+        folder, store=refer(folder, absolute(store.root)), store_identity=store.identity, split=split, drawn_by=drawn_by
+    )
+    if not whole_graph(store, settings, split):
+        store = with_graph(store, settings, split, start_ray)
     if has_model(folder):
         progress.say(f"{folder} already holds this model, so it is not trained again.")
+        remove(folder / "checkpoints")
         return
 
     from mgscale.models.saved import save_model
+    from mgscale.predict.tables import write_skipped
     from mgscale.train.job import CHECKPOINTS, train_model
 
-    _refuse_untrainable(store.images, settings)
-    split = split_of(store, settings)
     by_tile = settings.split.by == "tile"
     if by_tile:
         progress.say("Split by tile: the run is transductive, and its figures say nothing about new patients.")
@@ -108,10 +122,8 @@ def _train(
         folder / "split.csv", ["patient", "split"], (dict.fromkeys(split, "transductive") if by_tile else split).items()
     )
     write_skipped(store.images, folder)
-    update_marker(folder, split=split)
+    remove(folder / "model")  # without its card, which an interrupted upload leaves out
     start_ray()
-    if store.graph_key(settings.graph, split) not in store.contents.graphs:
-        store = with_graph(store, settings, split)
     try:
         save_model(train_model(store, split, settings, folder, workers), folder / "model")
     except Diverged:
@@ -119,6 +131,22 @@ def _train(
         remove(folder / CHECKPOINTS)
         raise
     remove(folder / CHECKPOINTS)
+
+
+def _set_aside(folder: Location) -> None:
+    """Make room for training on changed data. A finished model moves to earlier/N, with all that describes it."""
+    remove(folder / "checkpoints")
+    if has_model(folder):
+        target = next(path for path in (folder / "earlier" / str(n) for n in count(1)) if not has_model(path))
+        # The model's card is copied last and removed first, so an interrupted move loses nothing.
+        for name in ("config.toml", *_RESULTS, "model"):
+            with suppress(FileNotFoundError):
+                copy(folder / name, target / name)
+        remove(folder / "model" / "model.json")
+        progress.say(f"The data have changed, so a new model is trained. The earlier one is now in {target}.")
+        for name in _RESULTS:
+            remove(folder / name)
+    remove(folder / "tensorboard")
 
 
 def _refuse_untrainable(images: Sequence[Image], settings: Settings) -> None:

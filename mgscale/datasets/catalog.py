@@ -66,6 +66,11 @@ class Image:
         """Whether everything outside the lesions' boxes is known to be normal."""
         return self.annotated and all(lesion.box for lesion in self.lesions)
 
+    @property
+    def marks(self) -> tuple[bool, list[Lesion]]:
+        """What its tiles' labels depend on, wherever its masks lie."""
+        return self.annotated, [replace(lesion, mask="") for lesion in self.lesions]
+
     def skipped(self, error: ImageError) -> Self:
         return replace(self, problem=str(error), failed=not isinstance(error, UnsuitableImage))
 

@@ -1,7 +1,8 @@
 """Splitting by patient."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from mgscale.datasets.catalog import Image, by_patient, suitable, usable
 from mgscale.datasets.linking import linked
@@ -36,35 +37,57 @@ def stated_splits(images: Sequence[Image]) -> dict[str, str]:
     return {image.patient: image.split for image in suitable(images) if image.patient and image.split}
 
 
+@dataclass(frozen=True)
+class Person:
+    """All that a split depends on."""
+
+    patients: tuple[str, ...]  # the ids that share an image; the first stands for them all
+    stated: str  # the split that the data give, if any
+    stratum: tuple[tuple[str, str], ...] | None  # the kinds and pathologies of their lesions; None if not annotated
+
+
+def cohort(images: Sequence[Image]) -> list[Person]:
+    patients, stated = by_patient(image for image in suitable(images) if image.patient), stated_splits(images)
+    people = []
+    for group in _sharing_pixels(patients):
+        own = [image for patient in group for image in patients[patient]]
+        stratum = tuple(sorted({(lesion.kind, lesion.pathology) for image in own for lesion in image.lesions}))
+        people.append(Person(tuple(group), _first(stated, group), stratum if any(i.annotated for i in own) else None))
+    return people
+
+
 def split_patients(images: Sequence[Image], shares: SplitSettings, seed: int) -> dict[str, str]:
-    """`train`, `val` or `test` for each patient: as stated, else at random within strata of lesions.
+    return deal(cohort(images), shares, seed, {})
+
+
+def deal(people: Sequence[Person], shares: SplitSettings, seed: int, saved: Mapping[str, str]) -> dict[str, str]:
+    """`train`, `val` or `test` for each patient: as stated, else as `saved`, else at random within strata of lesions.
 
     Patients without annotations go to training. If none is stated as `val` and none is free,
     validation patients are taken from those stated as `train`. Patients who share an image stay together.
     """
-    patients = by_patient(image for image in suitable(images) if image.patient)
-    stated = stated_splits(images)
-    groups = _sharing_pixels(patients)
-    for first, *others in groups:  # the first stands for them all
-        for other in others:
-            patients[first] += patients.pop(other)
-            stated |= {first: stated[other]} if other in stated else {}
-    split = dict.fromkeys(patients, "train") | stated
-    annotated = [patient for patient, own in patients.items() if any(image.annotated for image in own)]
+    before = {person: name for person in people if (name := _first(saved, person.patients))}
+    split = {person: person.stated or before.get(person, "train") for person in people}
+    annotated = [person for person in people if person.stratum is not None]
 
-    def deal(group: list[str], targets: dict[str, float]) -> None:
+    def share_out(group: list[Person], targets: dict[str, float], fixed: Mapping[Person, str]) -> None:
         # Dealing stratum after stratum to whichever split is furthest behind keeps each stratum in proportion.
-        strata = {p: sorted({(x.kind, x.pathology) for i in patients[p] for x in i.lesions}) for p in group}
-        dealt: Counter[str] = Counter()
-        for count, patient in enumerate(sorted(group, key=lambda p: (strata[p], stable_hash(seed, p))), 1):
-            split[patient] = min(targets, key=lambda name: dealt[name] - count * targets[name])
-            dealt[split[patient]] += 1
+        split.update({person: fixed[person] for person in group if person in fixed})
+        dealt = Counter(fixed[person] for person in group if person in fixed)
+        free = sorted((p for p in group if p not in fixed), key=lambda p: (p.stratum, stable_hash(seed, p.patients[0])))
+        for count, person in enumerate(free, dealt.total() + 1):
+            split[person] = min(targets, key=lambda name: dealt[name] - count * targets[name])
+            dealt[split[person]] += 1
 
-    held_out = {name: getattr(shares, name) for name in ("val", "test") if name not in stated.values()}
-    deal([p for p in annotated if p not in stated], {"train": 1 - sum(held_out.values()), **held_out})
-    if "val" not in split.values():
-        deal([p for p in annotated if split[p] == "train"], {"train": 1 - shares.val, "val": shares.val})
-    return dict(sorted((patient, split[group[0]]) for group in groups for patient in group))
+    stated = {person.stated for person in people}
+    held_out = {name: getattr(shares, name) for name in ("val", "test") if name not in stated}
+    share_out([p for p in annotated if not p.stated], {"train": 1 - sum(held_out.values()), **held_out}, before)
+    training, targets = [p for p in annotated if split[p] == "train"], {"train": 1 - shares.val, "val": shares.val}
+    if "val" in held_out and any(before.get(person) == "val" for person in training):
+        share_out(training, targets, {person: name for person, name in before.items() if name in targets})
+    elif "val" not in split.values():
+        share_out(training, targets, {})
+    return dict(sorted((patient, split[person]) for person in people for patient in person.patients))
 
 
 def persons(images: Sequence[Image]) -> dict[str, str]:
@@ -88,6 +111,10 @@ def refuse_untrainable(images: Sequence[Image], split: dict[str, str]) -> None:
             f"No validation patient has labelled tiles, among {len(split)} patients in all. "
             "Add annotated patients, or put one in the split `val`."
         )
+
+
+def _first(splits: Mapping[str, str], patients: Sequence[str]) -> str:
+    return next((splits[patient] for patient in patients if patient in splits), "")
 
 
 def _twins(images: list[Image]) -> list[tuple[Image, Image]]:

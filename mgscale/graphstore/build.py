@@ -10,46 +10,96 @@ import ray
 
 from mgscale import cluster, progress
 from mgscale.datasets.catalog import Image
+from mgscale.errors import MgscaleError
+from mgscale.files import checksum_json
 from mgscale.graphstore import parts
-from mgscale.graphstore.edges import Neighbours, degrees, own_neighbours, to_edges
-from mgscale.graphstore.store import Graph, Part, Store, commit, put
-from mgscale.locations import Location
-from mgscale.settings import GraphSettings
+from mgscale.graphstore.edges import Edges, Neighbours, degrees, own_neighbours, to_edges
+from mgscale.graphstore.receipts import Receipts
+from mgscale.graphstore.store import Graph, Part, Store, put
+from mgscale.settings import GraphSettings, Record
+
+
+class Step(Record):
+    """A part that is written: the `index`, or `neighbours-N` or `edges-N` of shard N."""
+
+    part: Part
+    edges: int = 0
+    recall: float | None = None
 
 
 def build_graph(store: Store, settings: GraphSettings, split: dict[str, str]) -> Store:
-    """Add these edges to the store, or replace them. Needs Ray. Only `train` patients send `similar` messages."""
+    """Add these edges to the store. Needs Ray. Only `train` patients send `similar` messages.
+
+    What an interrupted call finished is kept, and so is what is intact of a damaged graph.
+    """
+    key = store.graph_key(settings, split)
+    receipts = Receipts(store.root, f"graph/{checksum_json([key, store.layout])}", Step)
+    done = receipts.read() | _intact_steps(store, store.contents.graphs.get(key))
     # Tasks get no catalog, which grows with the whole store.
-    shared = ray.put(Store(store.root, store.contents.model_copy(update={"graphs": {}})))
+    shared = ray.put(Store(store.root, store.contents.model_copy(update={"graphs": {}, "earlier": ()})))
     shards = [[entry.image for entry in entries] for entries in store.shard_entries]
-    index = recall = all_degrees = None
-    with progress.bar("Graph", len(shards) * (1 + settings.spanning)) as advance:
+    missing = [n for n in range(len(shards)) if f"edges-{n}" not in done]
+    with progress.bar("Graph", len(missing) + len(shards) * settings.spanning) as advance:
 
         def results(pending: Sequence[Any]) -> list[Any]:
-            return [(ray.get(result), advance())[0] for result in pending]
+            return [(_result(own), advance())[0] for own in pending]
 
         if settings.spanning:
-            cores = cluster.allocate(1, per_cpu_node=1).threads
-            senders = [ids for patient, ids in store.patient_ids.items() if split[patient] == "train"]
-            index, recall = ray.get(_index.options(num_cpus=cores).remote(shared, senders, settings, cores))
-            pending = [_neighbours.remote(shared, n, images, settings, index) for n, images in enumerate(shards)]
-            all_degrees = ray.put(np.concatenate(results([own_degrees for _, own_degrees in pending])))
-            written = results([_write.remote(store.root, tables, all_degrees) for tables, _ in pending])
+            if "index" not in done:
+                cores = cluster.allocate(1, per_cpu_node=1).threads
+                senders = [ids for patient, ids in store.patient_ids.items() if split[patient] == "train"]
+                done["index"] = _result(
+                    _index.options(num_cpus=cores).remote(shared, receipts, senders, settings, cores)
+                )
+            pending = [
+                _stored_degrees.remote(shared, step)
+                if (step := done.get(f"edges-{n}") or done.get(f"neighbours-{n}"))
+                else _neighbours.remote(shared, receipts, n, images, settings, done["index"].part)
+                for n, images in enumerate(shards)
+            ]
+            steps, own_degrees = zip(*results(pending), strict=True)
+            all_degrees = ray.put(np.concatenate(own_degrees))
+            written = results([_write.remote(shared, receipts, n, steps[n].part, all_degrees) for n in missing])
         else:
-            written = results([_write_own.remote(shared, n, images, settings) for n, images in enumerate(shards)])
+            written = results([_write_own.remote(shared, receipts, n, shards[n], settings) for n in missing])
 
-    edges, counts = zip(*written, strict=True)
-    graph = Graph(settings=settings, split=split, edges=edges, edge_counts=counts, index=index, recall=recall)
-    key, graphs = store.graph_key(settings, split), dict(store.contents.graphs)
-    replaced = graphs.pop(key, None)
-    updated = commit(store.root, store.contents.model_copy(update={"graphs": graphs | {key: graph}}))
-    for part in filter(None, [*replaced.edges, replaced.index] if replaced else []):
-        store.discard(part)
+    done |= {f"edges-{n}": step for n, step in zip(missing, written, strict=True)}
+    edges, index = [done[f"edges-{n}"] for n in range(len(shards))], done.get("index")
+    graph = Graph(
+        settings=settings,
+        split=split,
+        edges=tuple(step.part for step in edges),
+        edge_counts=tuple(step.edges for step in edges),
+        index=index.part if index else None,
+        recall=index.recall if index else None,
+    )
+    updated = store.with_latest(key, graph)
+    updated.sweep("edges", "similar", "neighbours", "receipts/graph")
     return updated
 
 
+def _intact_steps(store: Store, graph: Graph | None) -> dict[str, Step]:
+    if graph is None:
+        return {}
+    counted = enumerate(zip(graph.edges, graph.edge_counts, strict=True))
+    steps = {f"edges-{n}": Step(part=part, edges=count) for n, (part, count) in counted}
+    steps |= {"index": Step(part=graph.index, recall=graph.recall)} if graph.index else {}
+    damaged = store.damaged(graph)
+    return {name: step for name, step in steps.items() if step.part not in damaged}
+
+
+def _result(pending: Any) -> Any:
+    """An error that the user can mend arrives without Ray's traceback."""
+    try:
+        return ray.get(pending)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, MgscaleError | OSError):
+            raise error.cause from None
+        raise
+
+
 @ray.remote
-def _index(store: Store, patients: list[range], settings: GraphSettings, cores: int) -> tuple[Part, float]:
+def _index(store: Store, receipts: Receipts[Step], patients: list[range], settings: GraphSettings, cores: int) -> Step:
     import faiss
 
     from mgscale.graphstore import similar
@@ -58,15 +108,17 @@ def _index(store: Store, patients: list[range], settings: GraphSettings, cores: 
     features = similar.Features.of(store)
     senders = np.concatenate([np.arange(ids.start, ids.stop) for ids in patients])
     index = similar.build_index(features, senders)
-    part = put(store.root, "similar", ".faiss", lambda path: faiss.write_index(index, str(path)))
+    # Faiss's own writer would turn a full disk into a RuntimeError.
+    part = put(store.root, "similar", ".faiss", lambda path: path.write_bytes(faiss.serialize_index(index)))
     faiss.omp_set_num_threads(1)
-    return part, similar.recall(index, features, senders, patients, settings.similar_neighbours)
+    recall = similar.recall(index, features, senders, patients, settings.similar_neighbours)
+    return receipts.write("index", Step(part=part, recall=recall))
 
 
-@ray.remote(num_returns=2)
+@ray.remote
 def _neighbours(
-    store: Store, shard: int, images: list[Image], settings: GraphSettings, index: Part
-) -> tuple[list[Neighbours], np.ndarray]:
+    store: Store, receipts: Receipts[Step], shard: int, images: list[Image], settings: GraphSettings, index: Part
+) -> tuple[Step, np.ndarray]:
     """All of a shard's edges by global id, and its nodes' degrees."""
     from mgscale.graphstore import similar
 
@@ -81,17 +133,29 @@ def _neighbours(
     tables.append(
         Neighbours("similar", np.vstack([t.source for t in by_patient]), np.vstack([t.cosine for t in by_patient]))
     )
-    return tables, degrees(tables)
-
-
-def _put_edges(root: Location, tables: list[Neighbours], source_degrees: np.ndarray | None = None) -> tuple[Part, int]:
-    edges = to_edges(tables, source_degrees)
-    return put(root, "edges", ".zarr", partial(parts.write_edges, edges=edges)), len(edges.source)
-
-
-_write = ray.remote(_put_edges)
+    part = put(store.root, "neighbours", ".npz", partial(parts.write_neighbours, tables=tables))
+    return receipts.write(f"neighbours-{shard}", Step(part=part)), degrees(tables)
 
 
 @ray.remote
-def _write_own(store: Store, shard: int, images: list[Image], settings: GraphSettings) -> tuple[Part, int]:
-    return _put_edges(store.root, own_neighbours(images, *store.nodes(shard), store.features(shard), settings))
+def _stored_degrees(store: Store, step: Step) -> tuple[Step, np.ndarray]:
+    path = store.verified(step.part)
+    return step, parts.read_edges(path).degrees if step.edges else degrees(parts.read_neighbours(path))
+
+
+@ray.remote
+def _write(store: Store, receipts: Receipts[Step], shard: int, neighbours: Part, all_degrees: np.ndarray) -> Step:
+    return _put_edges(receipts, shard, to_edges(parts.read_neighbours(store.verified(neighbours)), all_degrees))
+
+
+@ray.remote
+def _write_own(
+    store: Store, receipts: Receipts[Step], shard: int, images: list[Image], settings: GraphSettings
+) -> Step:
+    tables = own_neighbours(images, *store.nodes(shard), store.features(shard), settings)
+    return _put_edges(receipts, shard, to_edges(tables))
+
+
+def _put_edges(receipts: Receipts[Step], shard: int, edges: Edges) -> Step:
+    part = put(receipts.root, "edges", ".zarr", partial(parts.write_edges, edges=edges))
+    return receipts.write(f"edges-{shard}", Step(part=part, edges=len(edges.source)))

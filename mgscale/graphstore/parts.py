@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import zarr
 from zarr.codecs import BloscCodec
 
-from mgscale.graphstore.edges import Edges
+from mgscale.graphstore.edges import Edges, Neighbours
 
 _OFFSET_COLUMNS = ("dx", "dy", "log_width", "log_height")
 
@@ -49,6 +49,20 @@ def write_breasts(path: Path, pictures: Sequence[np.ndarray]) -> None:
     zarr.create_group(path)
     for index, picture in enumerate(pictures):
         _write_array(path / str(index), picture, BloscCodec(cname="zstd", clevel=1))
+
+
+def read_breast(path: Path, place: int) -> np.ndarray:
+    return np.asarray(zarr.open_array(path / str(place), mode="r"))
+
+
+def write_neighbours(path: Path, tables: Sequence[Neighbours]) -> None:
+    np.savez(path, *(array for table in tables for array in (np.array(table.kind), table.source, table.cosine)))
+
+
+def read_neighbours(path: Path) -> list[Neighbours]:
+    with np.load(path) as file:
+        arrays = list(file.values())
+    return [Neighbours(str(arrays[i]), *arrays[i + 1 : i + 3]) for i in range(0, len(arrays), 3)]
 
 
 def write_edges(path: Path, edges: Edges) -> None:

@@ -1,11 +1,12 @@
 """The store: immutable, uniquely named parts, committed by a manifest that is written last."""
 
 import json
+import re
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Literal
@@ -15,20 +16,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import Field, TypeAdapter
 
-from mgscale.datasets.catalog import Image
+from mgscale.datasets.catalog import Image, suitable
 from mgscale.errors import InputError, MgscaleError
-from mgscale.files import checksum_json, checksum_path, copy, remove, stable_hash, staged
+from mgscale.files import PARTIAL, checksum_json, checksum_path, copy, in_threads, remove, stable_hash, staged
 from mgscale.geometry import Frame, Grid
 from mgscale.graphstore import parts
 from mgscale.graphstore.edges import Edges
 from mgscale.graphstore.graph import TileGraph
-from mgscale.lease import commit_file
-from mgscale.locations import Location
+from mgscale.lease import commit_file, confirm
+from mgscale.locations import Location, files_under
 from mgscale.scratch import shared_folder, temporary_folder
 from mgscale.settings import GraphSettings, IngestSettings, Record
 
 FORMAT = 1
-MANIFEST = "store.json"
+MANIFEST, RECEIPTS = "store.json", "receipts"
+REPAIR = "To repair the store, repeat `mgscale run`, or `mgscale ingest` and `mgscale graph`."
+_PART = re.compile(rf"\w+/([0-9a-f]{{32}}\.|{re.escape(PARTIAL)})[^/]*")
 
 
 class Part(Record):
@@ -57,6 +60,14 @@ class Graph(Record):
     recall: float | None = None  # of that index, against exact search
 
 
+class Revision(Record):
+    """The store before one change of its data."""
+
+    identity: str
+    cohort: Part | None = None  # its patients, if the change could have moved them to other splits
+    contents: "Contents | None" = None  # only with `similar` graphs, which the models trained on them need
+
+
 class Contents(Record):
     format: Literal[1] = 1
     preset: str
@@ -67,6 +78,7 @@ class Contents(Record):
     encoder: Part
     shards: tuple[Shard, ...]
     graphs: dict[str, Graph] = Field(default_factory=dict)  # by `Store.graph_key`, the latest last
+    earlier: tuple[Revision, ...] = ()  # the oldest first
 
 
 @dataclass(frozen=True)
@@ -80,16 +92,22 @@ class Entry:
     tiles: int = 0
     frame: Frame | None = None
 
+    @property
+    def source(self) -> tuple[str, float, float, int, int]:
+        """What its picture, tiles and features depend on, besides the store's settings."""
+        return self.checksum, self.image.spacing_x, self.image.spacing_y, self.image.width, self.image.height
 
+
+Revision.model_rebuild()
 _ENTRIES = TypeAdapter(list[Entry])
 
 
 def put(root: Location, kind: str, suffix: str, write: Callable[[Path], object]) -> Part:
     """Write a new part. Nothing reads it until a manifest names it."""
     path = f"{kind}/{uuid.uuid4().hex}{suffix}"
-    with staged(root / path) as partial:
-        write(partial)
-        return Part(path=path, checksum=checksum_path(partial))
+    with staged(root / path) as local:
+        write(local)
+        return Part(path=path, checksum=checksum_path(local))
 
 
 def put_catalog(root: Location, entries: list[Entry]) -> Part:
@@ -101,24 +119,23 @@ def is_intact(root: Location, part: Part) -> bool:
     return _has_checksum(root / part.path, part.checksum)
 
 
-def _has_checksum(path: Location, expected: str) -> bool:
-    with suppress(FileNotFoundError, IsADirectoryError):
-        return checksum_path(path) == expected
-    return False
+def verified(root: Location, part: Part) -> Path:
+    """The part as a local file or folder. It is checked, since Zarr would read a missing chunk as zeros."""
+    path = root / part.path
+    if isinstance(path, Path) and is_intact(root, part):
+        return path
+    if not isinstance(path, Path) and (local := _fetch(path, part.checksum)):
+        return local
+    raise MgscaleError(f"{path} is missing or damaged. {REPAIR}")
 
 
-def _fetch(source: Location, expected: str) -> Path | None:
-    """A checked copy in this node's scratch folder, where its processes share it."""
-    local = shared_folder() / expected / f"part{source.suffix}"
-    if not local.exists():
-        with temporary_folder() as folder:
-            with suppress(FileNotFoundError):
-                copy(source, folder / "copy" / local.name)
-            if not _has_checksum(folder / "copy" / local.name, expected):
-                return None
-            with suppress(OSError):  # another process was quicker
-                (folder / "copy").rename(local.parent)
-    return local
+def parts_of(value: object) -> Iterator[Part]:
+    """Every part that a record, or a collection of them, names."""
+    if isinstance(value, Part):
+        yield value
+    elif isinstance(value, Record | dict | list | tuple):
+        for inner in dict(value).values() if isinstance(value, Record | dict) else value:
+            yield from parts_of(inner)
 
 
 def commit(root: Location, contents: Contents) -> "Store":
@@ -149,18 +166,33 @@ class Store:
     contents: Contents
 
     def verified(self, part: Part) -> Path:
-        """The part as a local file or folder. It is checked, since Zarr would read a missing chunk as zeros."""
-        path = self.root / part.path
-        local = (
-            (path if is_intact(self.root, part) else None) if isinstance(path, Path) else _fetch(path, part.checksum)
-        )
-        if local is None:
-            raise MgscaleError(f"{path} is missing or damaged. Ingest the data into a new store.")
-        return local
+        return verified(self.root, part)
 
-    def discard(self, part: Part) -> None:
-        """Delete a part that the manifest no longer names."""
-        remove(self.root / part.path)
+    def damaged(self, among: object) -> set[Part]:
+        """Which of the `parts_of(among)` are missing or do not match their checksums. Every byte is read."""
+        named = list(set(parts_of(among)))
+        intact = in_threads(partial(is_intact, self.root), named)
+        return {part for part, good in zip(named, intact, strict=True) if not good}
+
+    def sweep(self, *folders: str) -> None:
+        """Delete the receipts, and the parts that the manifest does not name, in `folders` or everywhere."""
+        names = [f"{folder}/{name}" for folder in folders for name in files_under(self.root / folder)]
+        names = names if folders else files_under(self.root)
+        present = {match[0] for match in map(_PART.match, names) if match}
+        # After the listing, so that nothing is in it that a later writer made.
+        confirm(self.root)
+        unnamed = present - {part.path for part in parts_of(self.contents)}
+        in_threads(remove, [self.root / path for path in unnamed])
+        for folder in folders or [RECEIPTS]:
+            if folder.startswith(RECEIPTS):
+                remove(self.root / folder)
+
+    def with_latest(self, key: str, graph: Graph) -> "Store":
+        """Commit `graph` as the latest, unless it is."""
+        graphs = {other: own for other, own in self.contents.graphs.items() if other != key} | {key: graph}
+        if list(graphs.items()) == list(self.contents.graphs.items()):
+            return self
+        return commit(self.root, self.contents.model_copy(update={"graphs": graphs}))
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -170,11 +202,26 @@ class Store:
     def images(self) -> list[Image]:
         return [entry.image for entry in self.entries]
 
-    @property
+    @cached_property
     def identity(self) -> str:
-        """Changes when anything that training reads changes."""
-        shards = [(s.nodes.checksum, s.features.checksum, s.labels.checksum) for s in self.contents.shards]
-        return checksum_json([self.contents.catalog.checksum, shards])
+        """Changes with the pixels, labels and details of the images, and not with where they lie or their shards."""
+
+        def facts(entry: Entry) -> str:
+            image = replace(entry.image, name="", path="", row=0, problem="", notes=(), fingerprint="", lesions=())
+            return checksum_json([entry.checksum, image, sorted(map(repr, entry.image.marks[1]))])
+
+        images = sorted(facts(entry) for entry in self.entries if suitable([entry.image]))
+        return checksum_json([self.contents.grid, self.contents.settings.mode, self.contents.encoder.checksum, images])
+
+    @cached_property
+    def layout(self) -> str:
+        """Changes when edges or global ids would."""
+        return checksum_json(
+            [
+                [(e.source, e.tiles, i.patient, i.study, i.side, i.view) for e in own for i in [e.image]]
+                for own in self.shard_entries
+            ]
+        )
 
     @cached_property
     def shard_entries(self) -> list[list[Entry]]:
@@ -244,3 +291,23 @@ class Store:
                     first, stop = stop, stop + len(list(own))
                     if patient in wanted:
                         yield patient, shard.images(first, stop)
+
+
+def _has_checksum(path: Location, expected: str) -> bool:
+    with suppress(FileNotFoundError, IsADirectoryError):
+        return checksum_path(path) == expected
+    return False
+
+
+def _fetch(source: Location, expected: str) -> Path | None:
+    """A checked copy in this node's scratch folder, where its processes share it."""
+    local = shared_folder() / expected / f"part{source.suffix}"
+    if not local.exists():
+        with temporary_folder() as folder:
+            with suppress(FileNotFoundError):
+                copy(source, folder / "copy" / local.name)
+            if not _has_checksum(folder / "copy" / local.name, expected):
+                return None
+            with suppress(OSError):  # another process was quicker
+                (folder / "copy").rename(local.parent)
+    return local

@@ -44,9 +44,14 @@ def prepare_all(images: Sequence[Image], grid: Grid) -> tuple[list[tuple[Image, 
         except ImageError as error:
             skipped.append(image.skipped(error))
             continue
-        lesions = tuple(replace(lesion, in_background=_in_background(lesion, breast)) for lesion in image.lesions)
-        breasts.append((replace(image, lesions=lesions, fingerprint=breast.fingerprint), breast))
+        breasts.append((as_found_in(image, breast), breast))
     return breasts, skipped
+
+
+def as_found_in(image: Image, breast: Breast) -> Image:
+    """The image with what only its pixels tell."""
+    lesions = tuple(replace(lesion, in_background=_in_background(lesion, breast)) for lesion in image.lesions)
+    return replace(image, lesions=lesions, fingerprint=breast.fingerprint)
 
 
 def prepare(image: Image, grid: Grid) -> Breast:

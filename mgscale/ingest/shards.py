@@ -1,129 +1,154 @@
-"""One shard's way from image files to the store. Nothing here knows of Ray."""
+"""One shard's way from image files, or from other shards, to the store. Nothing here knows of Ray."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
-from mgscale.datasets.catalog import Image, by_patient
-from mgscale.files import checksum_json, write_text
+from mgscale.datasets.catalog import Image
 from mgscale.geometry import Grid
 from mgscale.graphstore import parts
-from mgscale.graphstore.store import Entry, Part, Shard, is_intact, put
+from mgscale.graphstore.receipts import Receipts
+from mgscale.graphstore.store import Entry, Part, Shard, put, verified
 from mgscale.ingest.labels import label_tiles
-from mgscale.ingest.prepare import Breast, prepare_all
-from mgscale.locations import Location, file_stamp
+from mgscale.ingest.plans import Origin, Plan, file_checksum
+from mgscale.ingest.prepare import Breast, as_found_in, prepare_all
+from mgscale.locations import Location
 from mgscale.models.weights import Weights
 from mgscale.settings import Record
 
 if TYPE_CHECKING:
     from torch import nn
 
-MOST_IMAGES = 32
-RECEIPTS = "receipts"
-
-
-@dataclass(frozen=True)
-class Plan:
-    key: str  # changes with the files, their labels and the settings
-    images: list[Image]
-    stamps: list[str]
-
 
 class Receipt(Record):
-    """Proof that a planned shard is written, so that an interrupted ingest need not redo it."""
+    """A shard that is written."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
-    key: str
     shard: Shard | None  # None if all its images were skipped
     width: int
     entries: list[Entry]
-    skipped: list[Image]
-    in_background: list[str]  # names of the images with a lesion that no tile touches
+    skipped: list[Entry] = Field(default_factory=list)
+    in_background: list[str] = Field(default_factory=list)  # names of the images with a lesion that no tile touches
 
 
 @dataclass(frozen=True)
 class Decoded:
     plan: Plan
-    breasts: list[tuple[Image, Breast]]
+    breasts: list[tuple[Image, Breast, np.ndarray | None]]  # with the features, where the store has them
     skipped: list[Image]
     pictures: Part
 
 
-def group_patients(images: Sequence[Image]) -> list[list[Image]]:
-    """Whole patients, in groups small enough that workers finish together."""
-    size = min(MOST_IMAGES, len(images) // 48 + 1)
-    groups: list[list[Image]] = []
-    for patient, own in by_patient(images).items():
-        for unit in [own] if patient else [[image] for image in own]:
-            if not groups or len(groups[-1]) >= size:
-                groups.append([])
-            groups[-1] += unit
-    return groups
-
-
-def plan_shards(images: Sequence[Image], recipe: object) -> list[Plan]:
-    stamped = [(group, [file_stamp(image.path) for image in group]) for group in group_patients(images)]
-    return [Plan(checksum_json([recipe, group, stamps]), group, stamps) for group, stamps in stamped]
-
-
-def find_receipt(root: Location, plan: Plan) -> Receipt | None:
-    path = root / RECEIPTS / f"{plan.key}.json"
-    if not path.exists():
-        return None
-    receipt = Receipt.model_validate_json(path.read_bytes())
-    written = [part for _, part in receipt.shard or () if isinstance(part, Part)]
-    # A skipped image is tried again, since its cause may have passed.
-    return receipt if not receipt.skipped and all(is_intact(root, part) for part in written) else None
+def unchanged(plan: Plan, width: int) -> Receipt | None:
+    """The receipt of a plan that is carried out already, with the images' present names and details."""
+    entries = []
+    for entry, origin in zip(plan.entries, plan.origins, strict=True):
+        if not origin or entry.image.marks != origin.entry.image.marks:
+            return None
+        image, before = entry.image, origin.entry.image
+        pairs = zip(image.lesions, before.lesions, strict=True)
+        lesions = tuple(replace(lesion, in_background=same.in_background) for lesion, same in pairs)
+        image = replace(image, lesions=lesions, fingerprint=before.fingerprint)
+        entries.append(replace(origin.entry, image=image, stamp=entry.stamp))
+    return Receipt(shard=plan.same_tiles, width=width, entries=entries) if plan.same_tiles else None
 
 
 def decode_shard(root: Location, grid: Grid, plan: Plan) -> Decoded:
-    breasts, skipped = prepare_all(plan.images, grid)
-    pictures = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b in breasts]))
+    breasts: list[tuple[Image, Breast, np.ndarray | None]] = []
+    skipped, recall = [], _recaller(root)
+    for entry, origin in zip(plan.entries, plan.origins, strict=True):
+        if origin:
+            breast, features = recall(origin)
+            breasts.append((as_found_in(entry.image, breast), breast, features))
+        else:
+            prepared, failed = prepare_all([entry.image], grid)
+            breasts += [(image, breast, None) for image, breast in prepared]
+            skipped += failed
+    if plan.same_tiles:
+        return Decoded(plan, breasts, skipped, plan.same_tiles.breasts)
+    pictures = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b, _ in breasts]))
     return Decoded(plan, breasts, skipped, pictures)
 
 
-class ShardWriter:
-    """Embeds decoded shards and writes their nodes, features and labels."""
-
-    def __init__(
-        self, root: Location, grid: Grid, weights: Weights, mode: str, module: "nn.Module | None", expected_tiles: int
-    ) -> None:
-        # Imported here so that decode tasks, which share this module, never load torch.
-        from mgscale.models.encoder import make_encoder
-
-        self.root, self.grid = root, grid
-        self.encoder = make_encoder(weights, mode, module, expected_tiles)
-
-    def __call__(self, decoded: Decoded) -> Receipt:
-        root, plan, breasts = self.root, decoded.plan, decoded.breasts
-        labels = [label_tiles(image, b.frame, self.grid, b.cells) for image, b in breasts]
-        shard, width = None, 0
-        if breasts:
-            features = np.concatenate([self.encoder(b.pixels, b.cells, self.grid.tile_px) for _, b in breasts])
-            label, offsets = (
-                np.concatenate([x.label for x in labels]),
-                np.concatenate([x.offsets for x in labels]),
-            )
-            width = features.shape[1]
+def write_shard(receipts: Receipts[Receipt], grid: Grid, decoded: Decoded) -> Receipt:
+    """Every image of `decoded` must have its features."""
+    root, plan, breasts = receipts.root, decoded.plan, [(image, breast) for image, breast, _ in decoded.breasts]
+    labels = [label_tiles(image, b.frame, grid, b.cells) for image, b in breasts]
+    shard, width = None, 0
+    if breasts:
+        features = np.concatenate([np.asarray(own) for _, _, own in decoded.breasts])
+        label, offsets = np.concatenate([x.label for x in labels]), np.concatenate([x.offsets for x in labels])
+        width, labelled = (
+            features.shape[1],
+            put(root, "labels", ".parquet", lambda p: parts.write_labels(p, label, offsets)),
+        )
+        if plan.same_tiles:
+            shard = plan.same_tiles.model_copy(update={"labels": labelled})
+        else:
             shard = Shard(
                 tiles=len(features),
                 nodes=put(root, "nodes", ".parquet", lambda p: parts.write_nodes(p, [b.cells for _, b in breasts])),
                 breasts=decoded.pictures,
                 features=put(root, "features", ".zarr", lambda p: parts.write_features(p, features)),
-                labels=put(root, "labels", ".parquet", lambda p: parts.write_labels(p, label, offsets)),
+                labels=labelled,
             )
-        stamps = dict(zip(plan.images, plan.stamps, strict=True))
-        receipt = Receipt(
-            key=plan.key,
-            shard=shard,
-            width=width,
-            entries=[Entry(i, b.file_checksum, stamps[i], tiles=len(b.cells), frame=b.frame) for i, b in breasts],
-            skipped=decoded.skipped,
-            in_background=[image.name for (image, _), x in zip(breasts, labels, strict=True) if x.in_background],
-        )
-        write_text(root / RECEIPTS / f"{plan.key}.json", receipt.model_dump_json())
-        return receipt
+    stamps = {entry.image.path: entry.stamp for entry in plan.entries}
+    receipt = Receipt(
+        shard=shard,
+        width=width,
+        entries=[Entry(i, b.file_checksum, stamps[i.path], tiles=len(b.cells), frame=b.frame) for i, b in breasts],
+        # Without a checksum an image is tried again next time, since a failure to read may pass.
+        skipped=[
+            Entry(i, "" if "be read" in i.problem else file_checksum(i.path), stamps[i.path]) for i in decoded.skipped
+        ],
+        in_background=[image.name for (image, _), x in zip(breasts, labels, strict=True) if x.in_background],
+    )
+    return receipts.write(f"{time.time_ns()}-{uuid.uuid4().hex[:8]}", receipt)
+
+
+class ShardWriter:
+    """Embeds the images of decoded shards that have no features yet, and writes the shards."""
+
+    def __init__(
+        self,
+        receipts: Receipts[Receipt],
+        grid: Grid,
+        weights: Weights,
+        mode: str,
+        module: "nn.Module | None",
+        expected_tiles: int,
+    ) -> None:
+        # Imported here so that decode tasks, which share this module, never load torch.
+        from mgscale.models.encoder import make_encoder
+
+        self.receipts, self.grid = receipts, grid
+        self.encoder = make_encoder(weights, mode, module, expected_tiles)
+
+    def __call__(self, decoded: Decoded) -> Receipt:
+        breasts = [
+            (image, b, self.encoder(b.pixels, b.cells, self.grid.tile_px) if features is None else features)
+            for image, b, features in decoded.breasts
+        ]
+        return write_shard(self.receipts, self.grid, replace(decoded, breasts=list(breasts)))
+
+
+def _recaller(root: Location) -> Callable[[Origin], tuple[Breast, np.ndarray]]:
+    """Reads an image's breast and features back from its shard. Each part is checked once."""
+    local = cache(lambda part: verified(root, part))
+
+    def recall(origin: Origin) -> tuple[Breast, np.ndarray]:
+        shard, entry = origin.shard, origin.entry
+        assert entry.frame
+        starts, cells = parts.read_nodes(local(shard.nodes))
+        rows, pixels = slice(*starts[origin.place :][:2]), parts.read_breast(local(shard.breasts), origin.place)
+        breast = Breast(pixels, cells[rows], entry.frame, entry.checksum, entry.image.fingerprint)
+        return breast, parts.map_features(local(shard.features))[rows]
+
+    return recall

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 import numpy as np
-import zarr
 
 from mgscale.evaluate.findings import Scored
+from mgscale.graphstore.parts import read_breast
 from mgscale.graphstore.store import Store
 
 
@@ -18,4 +18,4 @@ def stored_breasts(store: Store, results: Iterable[Scored]) -> Iterator[tuple[Sc
         if own:
             pictures = store.verified(store.contents.shards[shard].breasts)
             for index, result in own.items():
-                yield result, np.asarray(zarr.open_array(pictures / str(index), mode="r"))
+                yield result, read_breast(pictures, index)

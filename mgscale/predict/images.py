@@ -11,8 +11,8 @@ from mgscale.evaluate.findings import Scored, Tiles, score_image
 from mgscale.graphstore.edges import Neighbours, degrees, own_neighbours, to_edges
 from mgscale.graphstore.graph import TileGraph
 from mgscale.ingest.labels import label_tiles
+from mgscale.ingest.plans import group_patients
 from mgscale.ingest.prepare import Breast, prepare_all
-from mgscale.ingest.shards import group_patients
 from mgscale.models.encoder import default_device, make_encoder
 from mgscale.models.inference import read_tiles
 from mgscale.models.saved import Model

@@ -9,6 +9,7 @@ from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored, Tiles, score_image
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.partition import store_partition
+from mgscale.graphstore.revisions import holding
 from mgscale.graphstore.store import Graph, Store, open_store
 from mgscale.locations import Where, locate
 from mgscale.models.encoder import default_device
@@ -33,7 +34,7 @@ def with_store(model: Model, root: Where | None) -> Model:
             "This model has `similar` edges to its training patients' tiles, which it does not hold. "
             "Name the store that it was trained on with --store."
         )
-    store = open_store(locate(root))
+    store = holding(open_store(locate(root)), model.card.graph)
     graph_of(model, store)
     return replace(model, store=store)
 

@@ -45,7 +45,7 @@ class PatientFeed:
     def __init__(self, task: Task, device: torch.device, labelled: bool) -> None:
         self._task, self._device, ranks = task, device, rank_and_world()
         patients = task.roles.patients["train"] if labelled else task.training_patients
-        self._lanes = deal_lanes(patients, task.settings.train.batch_patients)
+        self._lanes = deal_lanes(sorted(patients), task.settings.train.batch_patients)
         own = {patient for lane in self._lanes[share_of(self._lanes, *ranks)] for patient in lane}
         held_out = task.roles.patients["val"][share_of(task.roles.patients["val"], *ranks)] if labelled else []
         graphs = dict(task.store.patients({*own, *held_out}, task.graph))
