@@ -1,5 +1,6 @@
 """The public functions, one for each command. Each loads torch and Ray only if it needs them."""
 
+from mgscale.api.doctor import Check, doctor, prepare_offline, verify
 from mgscale.api.inspection import Inspection, inspect
 from mgscale.api.masses import load_mass_model, masses, score_masses
 from mgscale.api.models import evaluate, predict
@@ -11,6 +12,7 @@ from mgscale.masses.settings import MassSettings
 from mgscale.settings import Settings, load_settings
 
 __all__ = [
+    "Check",
     "InputError",
     "Inspection",
     "MassSettings",
@@ -18,6 +20,7 @@ __all__ = [
     "Settings",
     "Sources",
     "demo",
+    "doctor",
     "evaluate",
     "export",
     "graph",
@@ -27,7 +30,9 @@ __all__ = [
     "load_settings",
     "masses",
     "predict",
+    "prepare_offline",
     "run",
     "score_masses",
     "train",
+    "verify",
 ]

@@ -1,13 +1,16 @@
 """The entry point: it lists the commands, and turns errors into messages and exit statuses."""
 
+import errno
 import sys
 from typing import Annotated
 
 import typer
 
 from mgscale import __version__
-from mgscale.cli import inspection, masses, models, stages
+from mgscale.cli import doctor, inspection, masses, models, stages
 from mgscale.errors import MgscaleError
+
+_FULL_DISK = "No space is left on the disk of the output, or of TMPDIR. Free some, and repeat the command to resume it."
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(stages.demo)
@@ -20,6 +23,7 @@ app.command()(models.evaluate)
 app.command()(models.predict)
 app.command()(stages.export)
 app.command()(masses.masses)
+app.command()(doctor.doctor)
 
 
 @app.callback(invoke_without_command=True)
@@ -34,5 +38,6 @@ def main() -> None:
     try:
         app(prog_name="mgscale")
     except (MgscaleError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        typer.echo(f"Error: {_FULL_DISK if full else error}", err=True)
         sys.exit(getattr(error, "exit_status", 1))

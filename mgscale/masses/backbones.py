@@ -35,7 +35,7 @@ class Backbone(nn.Module):
         if settings.stages:
             options |= {"features_only": True, "out_indices": settings.stages}
         if pretrained:
-            options["pretrained_cfg_overlay"] = {"file": str(_weights_file(settings, config)), "custom_load": False}
+            options["pretrained_cfg_overlay"] = {"file": str(weights_file(settings)), "custom_load": False}
         self.register_buffer("mean", 255 * torch.tensor(config.mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(config.std).view(-1, 1, 1), persistent=False)
         try:
@@ -120,13 +120,13 @@ def _config(name: str) -> Any:
     raise InputError(f"timm has no backbone {name!r}. `timm.list_pretrained()` lists their names.")
 
 
-def _weights_file(settings: BackboneSettings, config: Any) -> Path:
+def weights_file(settings: BackboneSettings) -> Path:
     if settings.weights:
         if not settings.weights.endswith(".safetensors") or not Path(settings.weights).is_file():
             raise InputError(f"The weights {settings.weights} must be a .safetensors file that exists.")
         return Path(settings.weights)
     try:
-        return from_hub(config.hf_hub_id or settings.name)
+        return from_hub(_config(settings.name).hf_hub_id or settings.name)
     except MgscaleError:
         raise MgscaleError(
             f"Cannot fetch the weights of {settings.name} from Hugging Face. Check the network, or give this "

@@ -41,13 +41,24 @@ def weights_for(settings: IngestSettings, module: "nn.Module | None") -> Weights
     return {name: value.cpu().contiguous().numpy() for name, value in module.state_dict().items()}
 
 
-def from_hub(name: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def cached_file(name: str) -> str | None:
+    """Where the weights of this name lie, if they have been downloaded."""
+    from huggingface_hub import try_to_load_from_cache
 
-    repository = name if "/" in name else f"timm/{name}"
+    cached = try_to_load_from_cache(_repository(name), "model.safetensors")
+    return cached if isinstance(cached, str) else None
+
+
+def _repository(name: str) -> str:
+    return name if "/" in name else f"timm/{name}"
+
+
+def from_hub(name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    repository = _repository(name)
     try:
-        cached = try_to_load_from_cache(repository, "model.safetensors")
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, "model.safetensors"))
+        return Path(cached_file(name) or hf_hub_download(repository, "model.safetensors"))
     except Exception as error:
         raise MgscaleError(
             f"Cannot fetch the weights {repository} from Hugging Face ({type(error).__name__}). Check the name and "

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from commands import mgscale, read_rows
+from commands import files_of, mgscale, read_rows
 
 from mgscale import api
 from mgscale.classes import CLASSES
@@ -15,10 +15,6 @@ from mgscale.graphstore.store import open_store
 @pytest.fixture
 def run(finished_run, tmp_path):
     return shutil.copytree(finished_run, tmp_path / "run")
-
-
-def files_of(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
 def test_a_run_learns_all_five_classes_and_writes_what_the_manual_lists(finished_run):
@@ -34,14 +30,7 @@ def test_a_run_learns_all_five_classes_and_writes_what_the_manual_lists(finished
     assert api.load_settings(finished_run / "config.toml") == api.Settings(preset="fast")
 
 
-def test_repeating_a_finished_run_neither_embeds_nor_trains(run, collection):
-    before, metrics = files_of(run / "store") | files_of(run / "model"), (run / "metrics.json").read_text()
-    assert mgscale("run", collection, "--out", run, "--preset", "fast").status == 0
-    assert files_of(run / "store") | files_of(run / "model") == before
-    assert (run / "metrics.json").read_text() == metrics
-
-
-def test_a_run_is_not_reused_for_other_settings_labels_or_pixels(run, collection, tmp_path):
+def test_a_run_is_not_reused_for_other_settings_or_another_collection(run, collection, tmp_path):
     before, data = files_of(run), shutil.copytree(collection.parent, tmp_path / "data")
 
     def refusal(*options):
@@ -50,12 +39,9 @@ def test_a_run_is_not_reused_for_other_settings_labels_or_pixels(run, collection
         return outcome.err
 
     assert "seed was 0, is now 1" in refusal("--seed", 1)
-    first = next(data.glob("*.dcm"))
-    first.write_bytes(first.read_bytes()[:-2] + b"\x01\x01")
-    assert f"details of {first.name} differ" in refusal()
-    shutil.copy(collection.parent / first.name, first)
-    (data / "manifest.csv").write_text(collection.read_text().replace("malignant", "benign", 1))
-    assert "other data" in refusal()
+    for file in sorted(data.glob("*.dcm"))[:41]:
+        file.write_bytes(file.read_bytes()[:-2] + b"\x01\x01")
+    assert "other data: these have 39 of its 80 images" in refusal()
     assert files_of(run) == before
 
 
@@ -99,6 +85,7 @@ def test_ingest_skips_a_few_bad_images_and_refuses_many(private_ray, tmp_path):
     assert f"Skipped {files[0].name}: it is truncated" in outcome.err
     assert "21 images; 1 images skipped" in outcome.out
     assert sum(entry.tiles > 0 for entry in open_store(tmp_path / "store").entries) == 21
+    assert "already holds these images" in mgscale("ingest", tmp_path / "data", "--store", tmp_path / "store").err
 
     files[1].write_bytes(b"")
     files[2].unlink()

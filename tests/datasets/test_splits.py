@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mgscale.datasets.catalog import Image, Lesion
-from mgscale.datasets.splits import split_patients
+from mgscale.datasets.splits import cohort, deal, split_patients
 from mgscale.errors import InputError
 from mgscale.settings import SplitSettings
 
@@ -58,3 +58,21 @@ def test_a_patient_or_identical_pixels_on_both_sides_are_refused():
         split([one, replace(other, patient="p0")])
     with pytest.raises(InputError, match=r"0\.dcm and 1\.dcm have identical pixels"):
         split([one, replace(other, fingerprint="f")])
+
+
+@pytest.mark.parametrize("stated", ["", "train"])
+def test_a_saved_split_stays_and_keeps_its_shares_as_patients_come_one_by_one(stated):
+    tested = images(3, first=500, split="test") if stated else []
+    saved = split(images(20, split=stated) + tested)
+    for count in range(21, 101):
+        grown = deal(cohort(images(count, split=stated) + tested), SplitSettings(), 0, saved)
+        assert saved.items() <= grown.items()
+        saved = grown
+    assert Counter(saved.values()) == (
+        {"train": 85, "val": 15, "test": 3} if stated else {"train": 70, "val": 15, "test": 15}
+    )
+
+
+def test_a_stated_split_overrides_a_saved_one():
+    people = cohort(images(1, split="test") + images(9, first=1))
+    assert deal(people, SplitSettings(), 0, {"p0": "train"})["p0"] == "test"

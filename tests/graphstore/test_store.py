@@ -4,13 +4,13 @@ import shutil
 import numpy as np
 import pytest
 import zarr
-from commands import mgscale
-from graphs import all_features, edge_list
+from commands import damage, files_of, mgscale
+from graphs import SAMPLED, all_features, edge_list
 from synthetic_store import patient_views
 
 from mgscale import api
 from mgscale.graphstore import partition
-from mgscale.graphstore.store import open_store
+from mgscale.graphstore.store import open_store, parts_of
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_a_newer_or_edited_manifest_is_refused(copied, change, message):
         open_store(copied.root)
 
 
-def test_graph_adds_and_rebuilds_edges_and_touches_no_features(copied):
+def test_graph_adds_edges_once_and_touches_no_features(copied):
     for _ in range(2):
         assert mgscale("graph", copied.root).status == 0
     store = open_store(copied.root)
@@ -47,6 +47,37 @@ def test_graph_adds_and_rebuilds_edges_and_touches_no_features(copied):
     assert (old, store.contents.shards) == (copied.latest_graph(), copied.contents.shards)
     assert set(edge_list(store, new)["kind"]) == {"loop", "grid"}
     assert len(list((store.root / "edges").iterdir())) == len(old.edges) + len(new.edges)
+
+
+@pytest.mark.parametrize("lost", ["edges", "index"])
+def test_a_damaged_part_of_a_graph_is_built_again_and_no_other(copied, multigraph, lost):
+    before = copied.latest_graph()
+    broken = before.edges[2] if lost == "edges" else before.index
+    damage(copied.root / broken.path)
+    repaired = api.graph(copied.root, api.Settings(graph=before.settings, train=SAMPLED))
+    assert set(parts_of(before)) - set(parts_of(repaired.latest_graph())) == {broken}
+    assert not repaired.damaged(repaired.contents)
+    expected = edge_list(multigraph)
+    for name, column in edge_list(repaired).items():
+        assert column.tolist() == (pytest.approx(expected[name]) if name == "weight" else expected[name].tolist())
+
+
+def test_graph_building_resumes(copied, multigraph):
+    settings = api.Settings(graph={"edges": ["grid", "similar"]}, train=SAMPLED)
+    (copied.root / "edges").rename(copied.root / "aside")
+    (copied.root / "edges").touch()  # so that it fails after the search
+    with pytest.raises(FileExistsError):
+        api.graph(copied.root, settings)
+    (copied.root / "edges").unlink()
+    (copied.root / "aside").rename(copied.root / "edges")
+    searched = files_of(copied.root / "similar")
+    # With the index's receipt and the shards' neighbours at hand, nothing needs the features again.
+    shutil.rmtree(copied.root / "features")
+    resumed = api.graph(copied.root, settings)
+    assert files_of(copied.root / "similar") == searched
+    own, expected = edge_list(resumed), edge_list(multigraph)
+    np.testing.assert_array_equal(own["source"], expected["source"][expected["kind"] != "view"])
+    assert not files_of(copied.root / "neighbours") | files_of(copied.root / "receipts")
 
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(multigraph, monkeypatch):
