@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from mgscale.errors import InputError
-from mgscale.files import MARKER, PARTIAL, write_json
+from mgscale.files import MARKER, PARTIAL, remove, write_json
 from mgscale.lease import LOCK, Held, lease
 from mgscale.locations import Location, files_under
 
@@ -31,6 +31,8 @@ def claim(folder: Location, kind: str, identity: str = "") -> Iterator[None]:
         # Again, since another command may have had the folder meanwhile.
         if not _refuse_other_output(folder, kind, identity):
             write_json(folder / MARKER, {"kind": kind, "identity": identity})
+        for unfinished in folder.glob(f"{PARTIAL}*/") if isinstance(folder, Path) else ():
+            remove(unfinished)  # a folder that a killed command was writing
         yield
 
 

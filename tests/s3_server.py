@@ -6,12 +6,15 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+import psutil
 import pytest
 
 WEED = shutil.which(os.environ.get("MGSCALE_WEED", "weed"))
+MGSCALE = sys.executable, "-m", "mgscale"
 ADDRESS = "192.0.2.1"
 KEY_ID, SECRET = "AKIATESTTESTTESTTEST", "a-secret-that-must-be-written-nowhere"
 _MAKE_BUCKET = """
@@ -49,7 +52,21 @@ class Server:
         return finish(self.start(*command, **variables), status)
 
     def mgscale(self, *arguments, **options):
-        return self.run(sys.executable, "-m", "mgscale", *arguments, **options)
+        return self.run(*MGSCALE, *arguments, **options)
+
+    def wait_for(self, pattern):
+        """The objects that match, once there are any."""
+        script = "import s3fs, sys, time; fs = s3fs.S3FileSystem(use_listings_cache=False)\n"
+        script += "while not fs.glob(sys.argv[1]): time.sleep(0.2)\nprint(*fs.glob(sys.argv[1]))"
+        return self.python(script, pattern).split()
+
+    def others(self):
+        """The processes in the namespace besides the server, after they have had time to end."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(OSError):
+                found += [process] * (process.pid != self.pid and _network(process.pid) == _network(self.pid))
+        return psutil.wait_procs(found, 30)[1]
 
     def python(self, script, *arguments):
         return self.run(sys.executable, "-c", script, *arguments)
@@ -83,6 +100,10 @@ def finish(process, status=0):
     return text
 
 
+def _network(pid):
+    return Path(f"/proc/{pid}/ns/net").readlink()
+
+
 @contextmanager
 def serve(folder):
     if not WEED or subprocess.run(["unshare", "--net", "ip", "link"], capture_output=True, check=False).returncode:
@@ -108,7 +129,7 @@ def serve(folder):
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             # Nothing may enter before the namespace is the new one.
-            while os.readlink(f"/proc/{process.pid}/ns/net") == os.readlink("/proc/self/ns/net"):  # noqa: PTH115
+            while _network(process.pid) == _network("self"):
                 time.sleep(0.05)
             server = Server(process.pid, environment)
             server.python(_MAKE_BUCKET)

@@ -16,7 +16,7 @@ from mgscale import __version__, cluster
 from mgscale.errors import InputError, MgscaleError
 from mgscale.folders import read_marker
 from mgscale.graphstore.store import FORMAT, MANIFEST, REPAIR, open_store, parts_of
-from mgscale.locations import Location, Where, follow, locate
+from mgscale.locations import Location, Where, files_under, follow, locate
 from mgscale.masses.settings import MassSettings
 from mgscale.models.weights import cached_file, fetch_weights
 from mgscale.settings import Settings
@@ -39,7 +39,8 @@ def verify(target: Where) -> list[Check]:
     if marker.get("kind") == "store" or (folder / MANIFEST).is_file():
         return list(_store(folder))
     if marker.get("kind") == "run":
-        models = [folder / "model", *sorted(folder.glob("earlier/*/model"), key=str)]
+        earlier = sorted({name.partition("/")[0] for name in files_under(folder / "earlier")})
+        models = [folder / "model", *(folder / "earlier" / name / "model" for name in earlier)]
         return [*map(_model, models), *_store(locate(follow(folder, marker.get("store", "store"))))]
     for model in (folder, folder / "model"):
         if (model / "model.json").is_file() or (model / "masses.json").is_file():

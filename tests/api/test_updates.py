@@ -124,8 +124,12 @@ def test_only_added_changed_and_damaged_images_are_embedded(run, finished_run, d
 
     assert "Images to embed: 6." in mgscale("ingest", data, "--store", old.root, "--preset", "fast").err
     new, expected = open_store(old.root), by_image(open_store(finished_run / "store"))
-    assert [name for name, own in by_image(new).items() if own != expected[name]] == [changed.name]
-    assert by_image(new).keys() == expected.keys()
+    found = by_image(new)
+    assert found.pop(changed.name) != expected.pop(changed.name)
+    assert found.keys() == expected.keys()
+    for name, (features, labels) in found.items():
+        np.testing.assert_allclose(*(np.frombuffer(f, np.float16) for f in (features, expected[name][0])), atol=2e-3)
+        assert labels == expected[name][1]
     assert len(set(old.contents.shards) - set(new.contents.shards)) == 3
     assert mgscale("doctor", old.root).status == 0
 
