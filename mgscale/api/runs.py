@@ -42,7 +42,7 @@ def run(
         _refuse_other_training(folder, settings)
         if _has_trained(folder) and (read_marker(folder) or {}).get("store") != "store":
             raise InputError(f"{folder} was trained on a store that lies elsewhere. Name a new folder.")
-        with cluster.on_demand(address) as start_ray:
+        with cluster.on_demand(address, [folder, *(image.path for image in images)]) as start_ray:
             with claim(folder / "store", "store"):
                 store = fill_store(images, (folder / "store").resolve(), settings, encoder, workers, start_ray)
             _train(store, folder, settings, workers, start_ray)
@@ -60,7 +60,7 @@ def train(
     """Train on a store, and return the model's folder. Settings that are not given are the store's."""
     folder, opened = locate(out), open_store(locate(store))
     settings = settings_for(opened, settings)
-    with claim(folder, "run"), cluster.on_demand(address) as start_ray:
+    with claim(folder, "run"), cluster.on_demand(address, [folder, opened.root]) as start_ray:
         _refuse_other_training(folder, settings)
         _train(opened, folder, settings, workers, start_ray)
     return folder / "model"

@@ -74,7 +74,7 @@ def fit_and_score(
     extractors = [rows for round_ in rounds for rows in extractor_rows(round_, settings)]
     if not files.root.joinpath("trained").exists():
         train = partial(train_extractors, Task(files, extractors, malignant, widths, settings))
-        launch("Extract", train, files.root / "checkpoints", len(extractors) * (settings.train.epochs + 1), workers)  # type: ignore[arg-type]
+        launch("Extract", train, files.root / "checkpoints", len(extractors) * (settings.train.epochs + 1), workers)
         files.root.joinpath("trained").touch()
 
     problems, own_features = [], []

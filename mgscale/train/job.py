@@ -31,10 +31,12 @@ def train_model(
     encoder_weights = safetensors.numpy.load_file(store.verified(store.contents.encoder))
     key = store.graph_key(settings.graph, split)
     task = Task(store, store.contents.graphs[key], split, assign_roles(store, split, settings), settings)
+    # Workers share out a batch's patients, or the shards from which it is sampled.
+    useful = settings.train.batch_patients if settings.train.batches == "patients" else len(store.contents.shards)
 
     def stage(name: str, function: Callable[..., Any], epochs: int) -> Any:
         logged = partial(_with_curves, function, folder.resolve() / "tensorboard" / name)
-        return launch(name.capitalize(), logged, folder / CHECKPOINTS / name, epochs, workers)  # type: ignore[arg-type]
+        return launch(name.capitalize(), logged, folder / CHECKPOINTS / name, epochs, workers, useful)
 
     epochs = settings.pretrain.epochs
     pretrained = stage("pretrain", partial(pretrain_rank, task), epochs) if epochs else None
@@ -66,8 +68,9 @@ def _with_curves(
     with written_locally(curves) as (local, upload), SummaryWriter(str(local), flush_secs=5) as writer:
 
         def record(latest: State) -> None:
-            for name, value in latest["history"][-1].items():
-                writer.add_scalar(name, value, len(latest["history"]))
+            for epoch in latest["history"][-1:]:
+                for name, value in epoch.items():
+                    writer.add_scalar(name, value, len(latest["history"]))
             writer.flush()
             upload()
             checkpoint(latest)

@@ -5,18 +5,22 @@ import math
 import platform
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, Protocol
 
 import torch
 from torch import nn
 
+from mgscale import stopping
 from mgscale.errors import Diverged
 from mgscale.files import stable_hash
 from mgscale.models.batch import Batch
+from mgscale.ranks import gather
 from mgscale.settings import TrainSettings
 from mgscale.train.step import backward, replicated
 
 State = dict[str, Any]
+_STEPS_BETWEEN_STOPS = 4  # the ranks must agree to stop, which makes each wait for its device
 
 
 class Batches(Protocol):
@@ -35,6 +39,7 @@ def fit(
 ) -> Iterator[State]:
     """Train, yielding the state after each epoch. `objective` ends with its best epoch's weights.
 
+    Asked to stop, it yields the state in the middle of the epoch, and then raises `Stopped`.
     A higher score from `validate` is better. Without it every epoch runs, and the last is kept.
     """
     _keep_freed_memory()
@@ -43,22 +48,29 @@ def fit(
     )
     history: list[dict[str, float]] = []
     best: dict[str, Any] = {}
+    losses: list[torch.Tensor] = []  # of this epoch's steps so far
     if state:
         objective.load_state_dict(state["objective"])
         optimiser.load_state_dict(state["optimiser"])
-        history, best = state["history"], state["best"]
+        history, best, losses = state["history"], state["best"], state["losses"]
     model = replicated(objective)
     per_epoch = settings.steps_per_epoch or batches.steps
+
+    def snapshot() -> State:
+        parts = {"objective": objective.state_dict(), "optimiser": optimiser.state_dict()}
+        return parts | {"history": history, "best": best, "losses": losses}
 
     while len(history) < settings.epochs and not (validate and _epochs_without_gain(history) >= settings.patience):
         started, steps = time.perf_counter(), range(len(history) * per_epoch, (len(history) + 1) * per_epoch)
         objective.train()
-        losses = []
-        for step, batch in zip(steps, batches(steps), strict=True):
+        for step, batch in islice(zip(steps, batches(steps), strict=True), len(losses), None):
+            if step % _STEPS_BETWEEN_STOPS == 0 and any(gather(stopping.requested.is_set())):
+                yield snapshot()
+                raise stopping.Stopped
             optimiser.param_groups[0]["lr"] = learning_rate(settings, (step + 0.5) / (settings.epochs * per_epoch))
             losses.append(backward(model, batch, stable_hash(seed, step)))
             optimiser.step()
-        loss = torch.stack(losses).mean().item()
+        loss, losses = torch.stack(losses).mean().item(), []
         objective.eval()
         if not math.isfinite(loss) or not math.isfinite(score := validate() if validate else 0.0):
             raise Diverged(
@@ -68,12 +80,7 @@ def fit(
         history.append({"loss": loss, "validation_score": score, "seconds": time.perf_counter() - started})
         if best_epoch(history) == len(history):
             best = {name: value.clone() for name, value in objective.state_dict().items()}
-        yield {
-            "objective": objective.state_dict(),
-            "optimiser": optimiser.state_dict(),
-            "history": history,
-            "best": best,
-        }
+        yield snapshot()
     objective.load_state_dict(best)
     objective.eval()
 

@@ -9,7 +9,7 @@ import torch
 from graphs import SAMPLED
 from synthetic_store import write_store
 
-from mgscale import api
+from mgscale import api, stopping
 from mgscale.classes import CLASSES
 from mgscale.graphstore.partition import store_partition
 from mgscale.models.networks import make_network
@@ -66,6 +66,20 @@ def test_a_resumed_job_ends_as_an_undisturbed_one(job):
     resumed, _, later = trained(task, copy.deepcopy(states[0]))
     assert len(later) == len(states) - 1
     torch.testing.assert_close(resumed, weights, atol=0, rtol=0)
+
+
+def test_a_job_stopped_inside_an_epoch_resumes_at_that_step(job, monkeypatch):
+    _, task, weights, _, states = job
+    pretrained, saved = pretrain_rank(task, CPU, None, lambda state: None), []
+    answers = iter([False, False, False, True])  # it asks every four steps
+    with monkeypatch.context() as patch:
+        patch.setattr(stopping.requested, "is_set", lambda: next(answers))
+        with pytest.raises(stopping.Stopped):
+            train_rank(task, pretrained, CPU, None, lambda state: saved.append(copy.deepcopy(state)))
+    assert (len(saved[-1]["history"]), len(saved[-1]["losses"])) == (1, 4)
+    network, _, history = train_rank(task, pretrained, CPU, saved[-1], lambda state: None)
+    torch.testing.assert_close(network.state_dict(), weights, atol=0, rtol=0)
+    assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in states[-1]["history"]]
 
 
 def test_another_seed_gives_other_weights(job):
