@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mgscale.errors import InputError
+from mgscale.models.batching import Batcher
 from mgscale.models.resnet import GreyResNet, fastest_dtype
 from mgscale.models.weights import Weights
 
@@ -38,6 +39,7 @@ class Encoder:
         # Whole breasts come in too many shapes to compile, and the oneDNN kernels are already fused.
         self.compiled = mode == "tile" and not onednn and expected_tiles >= _TILES_THAT_REPAY_COMPILING
         self.network: Callable[[Tensor], list[Tensor]] = torch.compile(network) if self.compiled else network
+        self.batcher = Batcher(_TILE_BATCH[device.type])
 
     @torch.inference_mode()
     def __call__(self, pixels: np.ndarray, cells: np.ndarray, tile_px: int) -> np.ndarray:
@@ -56,16 +58,15 @@ class Encoder:
     @torch.inference_mode()
     def embed_tiles(self, tiles: Tensor) -> Tensor:
         """Eq. 1: the pooled last stage [n, 512] of tiles [n, side, side], each enlarged to 224 px."""
-        size = _TILE_BATCH[self.device.type]
-        features = []
-        for batch in tiles.split(size):
-            grey = batch[:, None].float()
-            if grey.shape[-1] != TILE_INPUT_PX:
-                grey = F.interpolate(grey, TILE_INPUT_PX, mode="bilinear", antialias=grey.shape[-1] > TILE_INPUT_PX)
-            if self.compiled:
-                grey = F.pad(grey, (0, 0, 0, 0, 0, 0, 0, size - len(batch)))  # one shape, one compilation
-            features.append(self.network(grey)[-1].mean((2, 3), dtype=torch.float32)[: len(batch)])
-        return torch.cat(features)
+        return self.batcher(self._embed_batch, tiles)
+
+    def _embed_batch(self, batch: Tensor) -> Tensor:
+        grey = batch[:, None].float()
+        if grey.shape[-1] != TILE_INPUT_PX:
+            grey = F.interpolate(grey, TILE_INPUT_PX, mode="bilinear", antialias=grey.shape[-1] > TILE_INPUT_PX)
+        if self.compiled:
+            grey = F.pad(grey, (0, 0, 0, 0, 0, 0, 0, self.batcher.size - len(batch)))  # one shape, one compilation
+        return self.network(grey)[-1].mean((2, 3), dtype=torch.float32)[: len(batch)]
 
 
 class OwnEncoder:
@@ -73,6 +74,7 @@ class OwnEncoder:
 
     def __init__(self, module: nn.Module, weights: Weights, device: torch.device) -> None:
         self.module, self.device = copy.deepcopy(module).eval().to(device), device
+        self.batcher = Batcher(_TILE_BATCH[device.type])
         try:
             self.module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
         except RuntimeError as error:
@@ -81,7 +83,7 @@ class OwnEncoder:
     @torch.inference_mode()
     def __call__(self, pixels: np.ndarray, cells: np.ndarray, tile_px: int) -> np.ndarray:
         tiles = _cut(pixels, cells, tile_px).to(self.device)[:, None] / 255
-        features = torch.cat([self.module(batch) for batch in tiles.split(_TILE_BATCH[self.device.type])]).half()
+        features = self.batcher(self.module, tiles).half()
         if features.ndim != 2 or len(features) != len(cells) or not features.isfinite().all():
             raise InputError("The encoder must return one row for each tile, finite in float16.")
         return features.cpu().numpy()
