@@ -11,7 +11,7 @@ from sampling_cases import BATCH_SIZES, WIDTH, measure
 from synthetic_store import breast_cells
 
 from mgscale.graphstore.edges import KINDS, Edges, grid_adjacency
-from mgscale.graphstore.partition import scratch, take_rows
+from mgscale.graphstore.paging import scratch, take_rows
 from mgscale.graphstore.sampler import Adjacency, Sampler, fanout_table
 from mgscale.graphstore.store import open_store
 

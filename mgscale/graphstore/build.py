@@ -1,5 +1,6 @@
 """Building a store's edges, shard by shard in Ray tasks."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -27,6 +28,10 @@ class Step(Record):
     recall: float | None = None
 
 
+Searched = dict[int, tuple[Step, np.ndarray]]  # by shard, with its nodes' degrees
+_BLOCK_BYTES, _SEARCH_BYTES_A_TILE = 1 << 28, 800
+
+
 def build_graph(store: Store, settings: GraphSettings, split: dict[str, str]) -> Store:
     """Add these edges to the store. Needs Ray. Only `train` patients send `similar` messages.
 
@@ -46,20 +51,23 @@ def build_graph(store: Store, settings: GraphSettings, split: dict[str, str]) ->
 
         if settings.spanning:
             if "index" not in done:
-                cores = cluster.allocate(1, per_cpu_node=1).threads
+                machine = cluster.allocate(1, per_cpu_node=1)
+                cluster.wait_for(cluster.Allocation(1, machine.threads, 0))
                 senders = [ids for patient, ids in store.patient_ids.items() if split[patient] == "train"]
-                done["index"] = _result(
-                    _index.options(num_cpus=cores).remote(shared, receipts, senders, settings, cores)
-                )
-            pending = [
-                _stored_degrees.remote(shared, step)
-                if (step := done.get(f"edges-{n}") or done.get(f"neighbours-{n}"))
-                else _neighbours.remote(shared, receipts, n, images, settings, done["index"].part)
-                for n, images in enumerate(shards)
+                task = _index.options(num_cpus=machine.threads)
+                done["index"] = _result(task.remote(shared, receipts, senders, settings, machine.threads))
+            steps = {n: done.get(f"edges-{n}") or done.get(f"neighbours-{n}") for n in range(len(shards))}
+            pending = [_stored_degrees.remote(shared, n, step) for n, step in steps.items() if step]
+            pending += [
+                _neighbours.remote(shared, receipts, {n: shards[n] for n in block}, settings, done["index"].part)
+                for block in _blocks(store, [n for n, step in steps.items() if not step])
             ]
-            steps, own_degrees = zip(*results(pending), strict=True)
-            all_degrees = ray.put(np.concatenate(own_degrees))
-            written = results([_write.remote(shared, receipts, n, steps[n].part, all_degrees) for n in missing])
+            found: Searched = {}
+            for own in map(_result, pending):
+                found |= own
+                advance(len(own))
+            all_degrees = ray.put(np.concatenate([found[n][1] for n in steps]))
+            written = results([_write.remote(shared, receipts, n, found[n][0].part, all_degrees) for n in missing])
         else:
             written = results([_write_own.remote(shared, receipts, n, shards[n], settings) for n in missing])
 
@@ -88,6 +96,14 @@ def _intact_steps(store: Store, graph: Graph | None) -> dict[str, Step]:
     return {name: step for name, step in steps.items() if step.part not in damaged}
 
 
+def _blocks(store: Store, shards: list[int]) -> list[list[int]]:
+    """Runs of shards that are searched at once: as long as a task can hold, but enough of them for every core."""
+    tiles = sum(store.contents.shards[n].tiles for n in shards)
+    cores = int(ray.cluster_resources().get("CPU", 1))
+    rounds = math.ceil(tiles * (2 * store.contents.width + _SEARCH_BYTES_A_TILE) / _BLOCK_BYTES / cores)
+    return [block.tolist() for block in np.array_split(shards, max(1, rounds) * cores) if len(block)]
+
+
 def _result(pending: Any) -> Any:
     """An error that the user can mend arrives without Ray's traceback."""
     try:
@@ -101,46 +117,52 @@ def _result(pending: Any) -> Any:
 @ray.remote
 def _index(store: Store, receipts: Receipts[Step], patients: list[range], settings: GraphSettings, cores: int) -> Step:
     import faiss
+    from threadpoolctl import threadpool_limits
 
     from mgscale.graphstore import similar
 
-    faiss.omp_set_num_threads(cores)
     features = similar.Features.of(store)
     senders = np.concatenate([np.arange(ids.start, ids.stop) for ids in patients])
-    index = similar.build_index(features, senders)
+    with threadpool_limits(cores):
+        index = similar.build_index(features, senders)
+        recall = similar.calibrate(index, features, senders, patients, settings.similar_neighbours)
     # Faiss's own writer would turn a full disk into a RuntimeError.
     part = put(store.root, "similar", ".faiss", lambda path: path.write_bytes(faiss.serialize_index(index)))
-    faiss.omp_set_num_threads(1)
-    recall = similar.recall(index, features, senders, patients, settings.similar_neighbours)
     return receipts.write("index", Step(part=part, recall=recall))
 
 
 @ray.remote
 def _neighbours(
-    store: Store, receipts: Receipts[Step], shard: int, images: list[Image], settings: GraphSettings, index: Part
-) -> tuple[Step, np.ndarray]:
-    """All of a shard's edges by global id, and its nodes' degrees."""
+    store: Store, receipts: Receipts[Step], block: dict[int, list[Image]], settings: GraphSettings, index: Part
+) -> Searched:
+    """Write all the edges of each shard in the block, by global id."""
+    from threadpoolctl import threadpool_limits
+
     from mgscale.graphstore import similar
 
-    search, first = similar.open_search(store, index), int(store.shard_starts[shard])
-    (starts, cells), features = store.nodes(shard), store.features(shard)
-    by_patient, image = [], 0
-    for _, own in groupby(images, lambda image: image.patient):
-        start, image = int(starts[image]), image + len(list(own))
-        stop = int(starts[image])
-        by_patient.append(search(features[start:stop], range(first + start, first + stop), settings.similar_neighbours))
-    tables = [table.shifted(first) for table in own_neighbours(images, starts, cells, features, settings)]
-    tables.append(
-        Neighbours("similar", np.vstack([t.source for t in by_patient]), np.vstack([t.cosine for t in by_patient]))
-    )
-    part = put(store.root, "neighbours", ".npz", partial(parts.write_neighbours, tables=tables))
-    return receipts.write(f"neighbours-{shard}", Step(part=part)), degrees(tables)
+    nodes, features = {n: store.nodes(n) for n in block}, {n: store.features(n) for n in block}
+    owners: list[range] = []
+    for n, images in block.items():
+        sizes = [len(list(own)) for _, own in groupby(images, lambda image: image.patient)]
+        bounds = (store.shard_starts[n] + nodes[n][0][np.cumsum([0, *sizes])]).tolist()
+        owners += map(range, bounds, bounds[1:])
+    with threadpool_limits(1):
+        found = similar.open_search(store, index)(np.vstack([*features.values()]), owners, settings.similar_neighbours)
+
+    searched, stop = {}, 0
+    for n, images in block.items():
+        start, stop, first = stop, stop + len(features[n]), int(store.shard_starts[n])
+        tables = [table.shifted(first) for table in own_neighbours(images, *nodes[n], features[n], settings)]
+        tables.append(Neighbours("similar", found.source[start:stop], found.cosine[start:stop]))
+        part = put(store.root, "neighbours", ".npz", partial(parts.write_neighbours, tables=tables))
+        searched[n] = receipts.write(f"neighbours-{n}", Step(part=part)), degrees(tables)
+    return searched
 
 
 @ray.remote
-def _stored_degrees(store: Store, step: Step) -> tuple[Step, np.ndarray]:
+def _stored_degrees(store: Store, shard: int, step: Step) -> Searched:
     path = store.verified(step.part)
-    return step, parts.read_edges(path).degrees if step.edges else degrees(parts.read_neighbours(path))
+    return {shard: (step, parts.read_edges(path).degrees if step.edges else degrees(parts.read_neighbours(path)))}
 
 
 @ray.remote

@@ -1,32 +1,20 @@
 """One rank's part of the multigraph, through which it reaches the rest."""
 
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numba import njit
 
 from mgscale.graphstore.exchange import Exchange
 from mgscale.graphstore.graph import TileGraph
-from mgscale.graphstore.intrinsics import will_read
+from mgscale.graphstore.paging import scratch, take_rows
 from mgscale.graphstore.sampler import Adjacency, Sampler
 from mgscale.ranks import gather, rank_and_world, share_of
 
 if TYPE_CHECKING:
     from mgscale.graphstore.store import Graph, Store
-
-LARGEST_IN_MEMORY = 1 << 29
-
-
-def scratch(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An array to fill. A large one maps a temporary file, so it is read on demand and may outgrow memory."""
-    if np.prod(shape) * np.dtype(dtype).itemsize <= LARGEST_IN_MEMORY:
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
 @dataclass(frozen=True)
@@ -90,21 +78,3 @@ def store_partition(
     count = sum(shard.tiles for shard in store.contents.shards[own]) + sum(len(run.key) for run in appended)
     edges = sum(graph.edge_counts[own]) + sum(len(run.edges.source) for run in appended)
     return load_partition(runs, count, edges, store.contents.width, graph.settings.spanning, alone)
-
-
-def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:
-    """`array[ids - first]`, without holding the interpreter's lock."""
-    if array.ndim == 1 or array.strides[0] % 8:
-        return array[ids - first]
-    taken = np.empty((len(ids), array.shape[1]), array.dtype)
-    _take(array.view(np.int64), ids, first, taken.view(np.int64))
-    return taken
-
-
-@njit(cache=True, nogil=True)
-def _take(array: np.ndarray, ids: np.ndarray, first: int, taken: np.ndarray) -> None:
-    for i in range(len(ids)):
-        will_read(array, ids[min(i + 8, len(ids) - 1)] - first)
-        row, copy = array[ids[i] - first], taken[i]
-        for k in range(len(row)):
-            copy[k] = row[k]

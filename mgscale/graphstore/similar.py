@@ -15,10 +15,11 @@ from mgscale.locations import Location
 # Exact search costs the square of the tiles, and is the faster below this many.
 MOST_EXACT = 10_000
 _REDUCED_WIDTH = 128
-_PROBES = 16
 _CANDIDATES = 24
 _TRAINING_ROWS_A_LIST = 30
-_RECALL_QUERIES = 250
+_RECALL_QUERIES = 300
+# Enough above 0.9 that the sample's error does not matter.
+_WANTED_RECALL = 0.93
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,9 @@ def build_index(features: Features, senders: np.ndarray) -> faiss.Index:
     if len(senders) <= MOST_EXACT:
         index = faiss.index_factory(width, "IDMap,Flat")
     else:
-        lists, reduced = int(2 * np.sqrt(len(senders))), min(_REDUCED_WIDTH, width - width % 4)
-        index = faiss.index_factory(width, f"PCAR{reduced},IVF{lists},PQ{reduced // 2}x4fsr")
+        lists, reduced = int(3 * np.sqrt(len(senders))), min(_REDUCED_WIDTH, width - width % 2)
+        # Codes of residuals would be half as long for the same recall, but several times slower to scan.
+        index = faiss.index_factory(width, f"PCAR{reduced},IVF{lists},PQ{reduced}x4fs")
         inverted = faiss.extract_index_ivf(index)
         inverted.cp.niter, inverted.cp.min_points_per_centroid = 6, 1
         index.train(features.unit_rows(senders[:: max(1, len(senders) // (_TRAINING_ROWS_A_LIST * lists))]))
@@ -63,20 +65,33 @@ def build_index(features: Features, senders: np.ndarray) -> faiss.Index:
     return index
 
 
-def nearest(index: faiss.Index, features: Features, queries: np.ndarray, own: range, count: int) -> Neighbours:
-    """The `count` indexed nodes nearest to each of one patient's tiles, but for that patient's `own` ids."""
-    inside = faiss.IDSelectorRange(own.start, own.stop)
-    outside = faiss.IDSelectorNot(inside)
-    exact = faiss.try_extract_index_ivf(index) is None
-    options = faiss.SearchParameters(sel=outside) if exact else faiss.SearchParametersIVF(sel=outside, nprobe=_PROBES)
-    candidates = index.search(_unit(queries), count + (0 if exact else _CANDIDATES), params=options)[1]
+def nearest(
+    index: faiss.Index, features: Features, queries: np.ndarray, owners: Sequence[range], count: int
+) -> Neighbours:
+    """The `count` indexed nodes nearest to each query, but for its own patient's.
+
+    `owners` has each patient's global ids. If there are several, `queries` are all their tiles in that order.
+    The candidates' features are read in one ascending pass, so more queries at once mean fewer passes over the disk.
+    """
+    by_patient = np.split(queries, np.cumsum([len(own) for own in owners[:-1]], dtype=int))
+    candidates = np.vstack([_candidates(index, *own, count) for own in zip(by_patient, owners, strict=True)])
     cosine = np.zeros(candidates.size, np.float32)
     for shard, places, rows in features.by_shard(candidates.ravel()):
         cosine[places] = pair_cosines(queries, places // candidates.shape[1], shard, rows)
-    return strongest("similar", candidates.astype(np.int32), cosine.reshape(candidates.shape), count)
+    return strongest("similar", candidates, cosine.reshape(candidates.shape), count)
 
 
-Search = Callable[[np.ndarray, range, int], Neighbours]
+def _candidates(index: faiss.Index, queries: np.ndarray, own: range, count: int) -> np.ndarray:
+    inside = faiss.IDSelectorRange(own.start, own.stop)
+    outside = faiss.IDSelectorNot(inside)
+    if inverted := faiss.try_extract_index_ivf(index):
+        options, count = faiss.SearchParametersIVF(sel=outside, nprobe=inverted.nprobe), count + _CANDIDATES
+    else:
+        options = faiss.SearchParameters(sel=outside)
+    return index.search(_unit(queries), count, params=options)[1].astype(np.int32)
+
+
+Search = Callable[[np.ndarray, Sequence[range], int], Neighbours]
 _opened: dict[Location, Search] = {}
 
 
@@ -89,25 +104,47 @@ def open_search(store: Store, index: Part) -> Search:
     return _opened[path]
 
 
-def recall(index: faiss.Index, features: Features, senders: np.ndarray, patients: Sequence[range], count: int) -> float:
-    """The share of the true `count` nearest that `nearest` finds, for a sample of the `patients`' tiles."""
+def calibrate(
+    index: faiss.Index, features: Features, senders: np.ndarray, patients: Sequence[range], count: int
+) -> float:
+    """Make the index search as widely as a sample of the `patients`' tiles needs. Returns its recall on another.
+
+    Recall is the share of the true `count` nearest that `nearest` finds.
+    """
     rng = np.random.default_rng(0)
-    owners = [patients[i] for i in np.sort(rng.integers(len(patients), size=_RECALL_QUERIES))]
+    owners = [patients[i] for i in rng.integers(len(patients), size=2 * _RECALL_QUERIES)]
     queries = [next(features.by_shard(rng.integers(own.start, own.stop, 1))) for own in owners]
     rows = np.concatenate([shard[row] for shard, _, row in queries])
-    starts, stops = np.array([(own.start, own.stop) for own in owners]).T[..., None]
-    best = np.full((len(rows), count), -np.inf, np.float32)
+    least = _least_cosines(features, senders, rows, owners, count)
+
+    def recall(first: int) -> float:
+        sample = range(first, first + _RECALL_QUERIES)
+        found = [nearest(index, features, rows[i, None], [owners[i]], count).cosine for i in sample]
+        return float(np.mean(np.vstack(found) >= least[sample, None] - 1e-5))
+
+    if inverted := faiss.try_extract_index_ivf(index):
+        inverted.nprobe = 8
+        while inverted.nprobe < max(64, inverted.nlist // 8) and recall(0) < _WANTED_RECALL:
+            inverted.nprobe = inverted.nprobe * 4 // 3
+    return recall(_RECALL_QUERIES)
+
+
+def _least_cosines(
+    features: Features, senders: np.ndarray, rows: np.ndarray, owners: Sequence[range], count: int
+) -> np.ndarray:
+    """By exact search, each row's cosine with the last of its `count` nearest."""
+    best, bounds = np.full((len(rows), count), -np.inf, np.float32), [(own.start, own.stop) for own in owners]
     for ids in _in_chunks(senders):
-        cosine = np.where((starts <= ids) & (ids < stops), -np.inf, _unit(rows) @ features.unit_rows(ids).T)
-        best = np.partition(np.hstack([best, cosine]), -count)[:, -count:]
-    found = np.vstack(
-        [nearest(index, features, row[None], own, count).cosine for row, own in zip(rows, owners, strict=True)]
-    )
-    return float(np.mean(found >= best.min(axis=1, keepdims=True) - 1e-5))
+        cosine = _unit(rows) @ features.unit_rows(ids).T
+        for row, (start, stop) in enumerate(np.searchsorted(ids, bounds)):
+            cosine[row, start:stop] = -np.inf
+        gaining = cosine.max(axis=1) > best.min(axis=1)
+        best[gaining] = np.partition(np.hstack([best[gaining], cosine[gaining]]), -count)[:, -count:]
+    return best.min(axis=1)
 
 
 def _in_chunks(ids: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(ids, len(ids) // 30_000 + 1)
+    return np.array_split(ids, len(ids) // 20_000 + 1)
 
 
 def _unit(features: np.ndarray) -> np.ndarray:

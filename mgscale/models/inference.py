@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mgscale.graphstore.graph import TileGraph
-from mgscale.graphstore.partition import Partition, scratch
+from mgscale.graphstore.paging import scratch
+from mgscale.graphstore.partition import Partition
 from mgscale.graphstore.sampler import ALL, fanout_table
 from mgscale.models.batch import hop_matrices, to_batch
 from mgscale.models.networks import MMGCN, SSLMG, GraphConvolution, Network, unit_rows
 from mgscale.models.products import to_tensor
 
-_CHUNK_NODES = 4096
+_CHUNK_NODES = 2048
 
 
 @torch.no_grad()
@@ -28,45 +31,56 @@ def read_tiles(network: Network, graph: TileGraph) -> tuple[np.ndarray, np.ndarr
 @torch.no_grad()
 def prepare_inputs(partition: Partition, encoder: SSLMG | None, device: torch.device) -> Partition:
     """The partition with what MMGCN's first layer reads in place of its features, which are overwritten."""
-    features = _by_image(unit_rows, partition, partition.features, partition.features, device)
+    features = partition.features
+    for start, stop in pairwise(partition.image_starts):
+        features[start:stop] = unit_rows(to_tensor(features[start:stop], device)).cpu().numpy()
     if encoder is None:
         return partition
-    hidden = _through(encoder.layer, partition, features)
-    return replace(
-        partition, features=_by_image(unit_rows, partition, hidden, scratch(hidden.shape, np.float16), device)
-    )
+    inputs = scratch((len(features), encoder.HIDDEN), np.float16)
+    _propagate(partition, features, lambda h: unit_rows(encoder.layer.after_sum(h)), inputs, device)
+    return replace(partition, features=inputs)
 
 
 @torch.no_grad()
 def read_partition(network: MMGCN, prepared: Partition) -> np.ndarray:
-    """The class probabilities [nodes, 5] of this rank's nodes."""
+    """The class probabilities [nodes, 5] of this rank's nodes.
+
+    After the first layer each W comes before Â, so that only narrow rows are stored and cross between ranks.
+    """
     rows, device = prepared.features, network.class_bias.device
-    if network.standardiser:
-        rows = _by_image(network.scaled, prepared, rows, scratch(rows.shape, np.float16), device)
-    for layer in network.layers:
-        assert isinstance(layer, GraphConvolution)
-        rows = _through(layer, prepared, rows)
-    probabilities = np.empty((len(rows), len(network.class_bias)), np.float32)
-    return _by_image(lambda h: network.classify(h).log_probabilities.exp(), prepared, rows, probabilities, device)
+    layers: list[Any] = [*network.layers, None]
+
+    def finish(layer: GraphConvolution, following: GraphConvolution | None, summed: Tensor) -> Tensor:
+        h = layer.after_sum(summed) if layer is layers[0] else layer.activation(summed + layer.bias)
+        return following.transform(h) if following else network.classify(h).log_probabilities.exp()
+
+    for layer, following in pairwise(layers):
+        out = scratch((len(rows), len(following.bias if following else network.class_bias)), np.float32)
+        scale = network.scaled if layer is layers[0] else None
+        _propagate(prepared, rows, partial(finish, layer, following), out, device, scale)
+        rows = out
+    return rows
 
 
-def _through(layer: GraphConvolution, partition: Partition, rows: np.ndarray) -> np.ndarray:
-    """W comes first, so that narrower rows cross between ranks."""
-    device, shape = layer.weight.device, (len(rows), len(layer.bias))
-    transformed = _by_image(layer.transform, partition, rows, scratch(shape, np.float32), device)
-    result, sampler = scratch(shape, np.float32), partition.sampler(fanout_table([ALL]))
-    for start in range(0, np.diff(partition.exchange.bounds).max(), _CHUNK_NODES):
-        own = slice(start, start + _CHUNK_NODES)
-        sample = sampler(np.arange(partition.ids[own].start, partition.ids[own].stop), 0)
-        neighbours = to_tensor(partition.fetch(transformed, sample.global_id), device)
-        result[own] = layer.finish(hop_matrices(sample, device)[0], neighbours).cpu().numpy()
-    return result
+def _propagate(
+    partition: Partition,
+    rows: np.ndarray,
+    finish: Callable[[Tensor], Tensor],
+    out: np.ndarray,
+    device: torch.device,
+    scale: Callable[[Tensor], Tensor] | None = None,
+) -> None:
+    """Fill `out` with `finish(Â scale(rows))`.
 
-
-def _by_image(
-    function: Callable[[Tensor], Tensor], partition: Partition, rows: np.ndarray, out: np.ndarray, device: torch.device
-) -> np.ndarray:
-    """Image by image, so that not even rounding depends on which other images there are."""
-    for start, stop in pairwise(partition.image_starts):
-        out[start:stop] = function(to_tensor(rows[start:stop], device)).cpu().numpy()
-    return out
+    `finish` goes image by image, so that not even rounding depends on which other images there are.
+    """
+    starts, sampler = partition.image_starts, partition.sampler(fanout_table([ALL]))
+    # Ranks exchange in step, so each takes as many turns as the largest.
+    turns = np.arange(0, np.diff(partition.exchange.bounds).max() + _CHUNK_NODES, _CHUNK_NODES)
+    for first, last in pairwise(np.searchsorted(starts[:-1], turns)):
+        low, high = starts[first], starts[last]
+        sample = sampler(np.arange(low, high) + partition.ids.start, 0)
+        neighbours = to_tensor(partition.fetch(rows, sample.global_id), device)
+        summed = hop_matrices(sample, device)[0] @ (scale(neighbours) if scale else neighbours).float()
+        for start, stop in pairwise(starts[first : last + 1]):
+            out[start:stop] = finish(summed[start - low : stop - low]).cpu().numpy()

@@ -50,14 +50,15 @@ class GraphConvolution(nn.Module):
     def forward(self, adjacency: SparseMatrix, x: Tensor) -> Tensor:
         # Â x comes first where that leaves fewer rows for W, or needs no gradient.
         if adjacency.rows < adjacency.columns or x.dtype == torch.float16:
-            return self.activation(linear(adjacency @ x, self.weight, self.bias))
-        return self.finish(adjacency, self.transform(x))
+            return self.after_sum(adjacency @ x)
+        return self.activation(adjacency @ self.transform(x) + self.bias)
 
     def transform(self, x: Tensor) -> Tensor:
         return linear(x, self.weight)
 
-    def finish(self, adjacency: SparseMatrix, transformed: Tensor) -> Tensor:
-        return self.activation(adjacency @ transformed + self.bias)
+    def after_sum(self, summed: Tensor) -> Tensor:
+        """The layer's output, given Â x."""
+        return self.activation(linear(summed, self.weight, self.bias))
 
 
 class SSLMG(nn.Module):

@@ -57,7 +57,7 @@ def read_on_ray(model: Model, images: Sequence[Image], workers: int | None, addr
     from mgscale import cluster
     from mgscale.ingest.pipeline import ENCODERS_PER_CPU_NODE, stream
 
-    with cluster.session(address):
+    with cluster.session(address, [image.path for image in images]):
         allocation, make = (
             cluster.allocate(workers, ENCODERS_PER_CPU_NODE),
             partial(Embedder, replace(model, store=None)),
@@ -107,7 +107,7 @@ def _read_beside_store(model: Model, breasts: list[Views]) -> Iterator[tuple[np.
     bounds = store.shard_starts[-1] + np.cumulative_sum([_starts(views)[-1] for views in breasts], include_initial=True)
     tables = []
     for views, first in zip(breasts, bounds, strict=False):
-        similar = search(_features(views), store.patient_ids.get(views[0][0].patient, range(0)), count)
+        similar = search(_features(views), [store.patient_ids.get(views[0][0].patient, range(0))], count)
         tables.append([*(table.shifted(first) for table in _neighbours(model, views)), similar])
     stored = (store.read_edges(shard, graph).degrees for shard in range(len(graph.edges)))
     all_degrees = np.concatenate([*stored, *map(degrees, tables)])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from mgscale.classes import ANY_LESION
+from mgscale.graphstore.paging import Shelf
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.sampler import fanout_table
 from mgscale.graphstore.store import Graph, Store
@@ -48,7 +49,8 @@ class PatientFeed:
         self._lanes = deal_lanes(sorted(patients), task.settings.train.batch_patients)
         own = {patient for lane in self._lanes[share_of(self._lanes, *ranks)] for patient in lane}
         held_out = task.roles.patients["val"][share_of(task.roles.patients["val"], *ranks)] if labelled else []
-        graphs = dict(task.store.patients({*own, *held_out}, task.graph))
+        shelf = Shelf()
+        graphs = {p: shelf.keep(graph) for p, graph in task.store.patients({*own, *held_out}, task.graph)}
         self._training = {p: task.roles.seen_by("train", graph) for p, graph in graphs.items() if p in own}
         self._held_out = [task.roles.seen_by("val", graphs[patient]) for patient in held_out]
         self.counts = _label_counts(graph.label for graph in self._training.values())

@@ -24,18 +24,21 @@ def test_the_approximate_index_reports_its_true_recall():
     senders, patients = np.arange(features.starts[-1]), list(map(range, features.starts[:-1], features.starts[1:]))
     assert len(senders) > similar.MOST_EXACT
     index = similar.build_index(features, senders)
-    found = similar.nearest(index, features, shards[0], patients[0], 4).source
+    reported = similar.calibrate(index, features, senders, patients, 4)
+    found = similar.nearest(index, features, np.vstack(shards[:2]), patients[:2], 4).source
+    found, second = np.split(found, [len(shards[0])])
+    assert not np.isin(second, patients[1]).any()
     cosine = cosine_similarity(shards[0].astype(float), np.concatenate(shards[1:]).astype(float))
     exact = np.argsort(-cosine)[:, :4] + len(shards[0])
     true_recall = np.mean([np.isin(row, truth).mean() for row, truth in zip(found, exact, strict=True)])
     assert found.min() >= len(shards[0])
-    assert true_recall > 0.8
-    assert similar.recall(index, features, senders, patients, 4) == pytest.approx(true_recall, abs=0.05)
+    assert true_recall > 0.9
+    assert reported == pytest.approx(true_recall, abs=0.05)
 
 
 def test_a_lone_training_patient_gets_no_similar_edges():
     features = similar.Features([patient_views(0, 20, 8, 0)[0][2]])
     own = range(features.starts[-1])
-    table = similar.nearest(similar.build_index(features, np.array(own)), features, features.shards[0], own, 4)
+    table = similar.nearest(similar.build_index(features, np.array(own)), features, features.shards[0], [own], 4)
     assert (table.source == -1).all()
     assert not table.cosine.any()

@@ -9,7 +9,7 @@ from graphs import SAMPLED, all_features, edge_list
 from synthetic_store import patient_views
 
 from mgscale import api
-from mgscale.graphstore import partition
+from mgscale.graphstore import paging, partition
 from mgscale.graphstore.store import open_store, parts_of
 
 
@@ -81,7 +81,8 @@ def test_graph_building_resumes(copied, multigraph):
 
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(multigraph, monkeypatch):
-    monkeypatch.setattr(partition, "LARGEST_IN_MEMORY", 1000)
+    monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 1000)
+    monkeypatch.setattr(paging, "surely_resident", lambda: 1000)
     own = partition.store_partition(multigraph, multigraph.latest_graph())
     ids = np.array([900, 3, 411], np.int32)
     assert isinstance(own.features.base, np.memmap)

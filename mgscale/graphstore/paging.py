@@ -1,0 +1,92 @@
+"""Arrays that may outgrow memory. They map temporary files, and the kernel keeps in memory what it has room for."""
+
+import mmap
+import os
+import tempfile
+from dataclasses import fields, replace
+from functools import cache
+
+import numpy as np
+from numba import njit, types
+
+from mgscale import limits
+from mgscale.graphstore.edges import Edges
+from mgscale.graphstore.graph import TileGraph
+from mgscale.graphstore.intrinsics import will_read
+
+LARGEST_IN_MEMORY = 1 << 26
+_ALIGNMENT = 64
+_madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
+
+
+def scratch(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array to fill."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if size <= LARGEST_IN_MEMORY:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        try:
+            # Else a full disk would show only on writing, as a signal that kills the process.
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            remedy = f"{error.strerror} for {size / 1e9:.1f} GB of working data. Set TMPDIR to a larger disk than"
+            raise OSError(error.errno, remedy, tempfile.gettempdir()) from None
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+class Shelf:
+    """Holds many small graphs in a few scratch arrays, of which only the first is in memory."""
+
+    def __init__(self) -> None:
+        self._free = scratch((LARGEST_IN_MEMORY,), np.uint8)
+
+    def keep(self, graph: TileGraph) -> TileGraph:
+        """The features stay as they are, since they map the store already."""
+        edges = Edges(*(self._copy(getattr(graph.edges, field.name)) for field in fields(Edges)))
+        return replace(graph, edges=edges, key=self._copy(graph.key), offsets=self._copy(graph.offsets))
+
+    def _copy(self, array: np.ndarray) -> np.ndarray:
+        if array.nbytes > len(self._free):
+            self._free = scratch((2 * LARGEST_IN_MEMORY + array.nbytes,), np.uint8)
+        copy = self._free[: array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        self._free = self._free[array.nbytes + -array.nbytes % _ALIGNMENT :]
+        return copy
+
+
+def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:
+    """`array[ids - first]`, without holding the interpreter's lock."""
+    if array.ndim == 1 or array.strides[0] % 8:
+        return array[ids - first]
+    if array.nbytes > surely_resident():
+        _page_in(array.ctypes.data + np.sort(ids - first).astype(np.int64) * array.strides[0], array.strides[0])
+    taken = np.empty((len(ids), array.shape[1]), array.dtype)
+    _take(array.view(np.int64), ids, first, taken.view(np.int64))
+    return taken
+
+
+@cache
+def surely_resident() -> int:
+    """The size up to which a mapped array is taken to stay in memory."""
+    return limits.memory_bytes() // 4
+
+
+@njit(cache=True, nogil=True)
+def _page_in(addresses: np.ndarray, length: int) -> None:
+    """Ask for all the rows at once. Faulted in one by one, each would wait, and bring a whole read-ahead window."""
+    asked = 0
+    for address in addresses:
+        if address + length > asked:
+            start = address - address % mmap.PAGESIZE
+            asked = address + length + -(address + length) % mmap.PAGESIZE
+            _madvise(start, asked - start, mmap.MADV_WILLNEED)
+
+
+@njit(cache=True, nogil=True)
+def _take(array: np.ndarray, ids: np.ndarray, first: int, taken: np.ndarray) -> None:
+    for i in range(len(ids)):
+        will_read(array, ids[min(i + 8, len(ids) - 1)] - first)
+        row, copy = array[ids[i] - first], taken[i]
+        for k in range(len(row)):
+            copy[k] = row[k]
