@@ -105,7 +105,7 @@ def _run(
     from mgscale.predict.tables import write_skipped
 
     write_text(folder / "config.toml", settings.to_toml())
-    with cluster.session(address):
+    with cluster.session(address, [folder, *(image.path for image in images)]):
         from mgscale.masses import job, report, results
         from mgscale.masses.training import Workspace
 

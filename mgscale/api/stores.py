@@ -34,16 +34,16 @@ def ingest(
 
     `encoder` is a module of your own, which maps grey tiles [n, 1, side, side] in 0..1 to features [n, width].
     """
-    images = checked_catalog(data)
-    with claim(locate(store), "store"), cluster.on_demand(address) as start_ray:
-        return fill_store(images, locate(store).resolve(), with_encoder(settings, encoder), encoder, workers, start_ray)
+    root, images = locate(store).resolve(), checked_catalog(data)
+    with claim(root, "store"), cluster.on_demand(address, [root, *(image.path for image in images)]) as start_ray:
+        return fill_store(images, root, with_encoder(settings, encoder), encoder, workers, start_ray)
 
 
 def graph(store: Where, settings: Settings | None = None, *, address: str | None = None) -> Store:
     """Build a store's edges, or what is missing of them. Other sets of edges that it holds are kept."""
     opened = open_store(locate(store))
     settings = settings_for(opened, settings)
-    with cluster.on_demand(address) as start_ray:
+    with cluster.on_demand(address, [opened.root]) as start_ray:
         return with_graph(opened, settings, split_of(opened, settings), start_ray)
 
 

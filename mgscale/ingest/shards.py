@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from mgscale.datasets.catalog import Image
+from mgscale.files import local_copy
 from mgscale.geometry import Grid
 from mgscale.graphstore import parts
 from mgscale.graphstore.receipts import Receipts
@@ -74,6 +75,8 @@ def decode_shard(root: Location, grid: Grid, plan: Plan) -> Decoded:
     if plan.same_tiles:
         return Decoded(plan, breasts, skipped, plan.same_tiles.breasts)
     pictures = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b, _ in breasts]))
+    # The encoder reads the pixels back one image at a time, so that no copies of them wait in Ray's queues.
+    breasts = [(image, replace(b, pixels=np.empty((0, 0), np.uint8)), features) for image, b, features in breasts]
     return Decoded(plan, breasts, skipped, pictures)
 
 
@@ -132,11 +135,13 @@ class ShardWriter:
         self.encoder = make_encoder(weights, mode, module, expected_tiles)
 
     def __call__(self, decoded: Decoded) -> Receipt:
-        breasts = [
-            (image, b, self.encoder(b.pixels, b.cells, self.grid.tile_px) if features is None else features)
-            for image, b, features in decoded.breasts
-        ]
-        return write_shard(self.receipts, self.grid, replace(decoded, breasts=list(breasts)))
+        breasts = list(decoded.breasts)
+        with local_copy(self.receipts.root / decoded.pictures.path) as pictures:
+            for place, (image, breast, features) in enumerate(decoded.breasts):
+                if features is None:
+                    pixels = parts.read_breast(pictures, place)
+                    breasts[place] = image, breast, self.encoder(pixels, breast.cells, self.grid.tile_px)
+        return write_shard(self.receipts, self.grid, replace(decoded, breasts=breasts))
 
 
 def _recaller(root: Location) -> Callable[[Origin], tuple[Breast, np.ndarray]]:
