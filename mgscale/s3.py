@@ -3,9 +3,12 @@
 import asyncio
 import errno
 import time
+from contextlib import closing
+from dataclasses import dataclass
+from io import BytesIO
 from typing import Any, Self
 
-from botocore.exceptions import BotoCoreError, ConnectionError, NoCredentialsError
+from botocore.exceptions import BotoCoreError, ConnectionError, IncompleteReadError, NoCredentialsError
 from s3fs.core import S3_RETRYABLE_ERRORS, S3FileSystem
 from upath.implementations.cloud import S3Path
 
@@ -15,6 +18,7 @@ PATIENCE_S = 60
 _PAUSE_S = 1
 # Most files are opened for their header alone, and s3fs would read 50 MB ahead.
 _READ_AHEAD = 1 << 16
+_PASSING = (ConnectionError, IncompleteReadError, *S3_RETRYABLE_ERRORS)
 _CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, on every node"
 
 
@@ -35,14 +39,34 @@ class S3Location(S3Path):
         self.fs.pipe_file(self.path, data, **({"IfMatch": etag} if etag else {"IfNoneMatch": "*"}))
 
 
+@dataclass(frozen=True)
+class _Received:
+    """A body that was read along with its request, so that one which breaks off is asked for again as patiently."""
+
+    data: BytesIO
+
+    async def read(self, size: int = -1) -> bytes:
+        return self.data.read(size)
+
+    def close(self) -> None:
+        self.data.close()
+
+
 class _FileSystem(S3FileSystem):
     async def _call_s3(self, method: str, *args: Any, **request: Any) -> Any:
         """Every request passes through here."""
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
-                return await super()._call_s3(method, *args, **request)
-            except (OSError, BotoCoreError, ValueError, *S3_RETRYABLE_ERRORS) as error:
+                response = await super()._call_s3(method, *args, **request)
+                # s3fs drops the answer for a whole large object, and asks again for its ranges.
+                if method == "get_object" and (
+                    "Range" in request or response["ContentLength"] <= self.default_block_size
+                ):
+                    with closing(response["Body"]) as body:
+                        response["Body"] = _Received(BytesIO(await body.read()))
+                return response
+            except (OSError, BotoCoreError, ValueError, *_PASSING) as error:
                 place = f"s3://{request.get('Bucket')}/{request.get('Key') or request.get('Prefix') or ''}"
                 if lasting := _lasting(error, place):
                     raise lasting from None
@@ -68,7 +92,7 @@ def _lasting(error: BaseException, place: str) -> OSError | StorageError | None:
     """What to raise, unless the error may pass. A server's own words are left out, since they may quote the key id."""
     response = getattr(error.__cause__, "response", None) or {}
     code, status = response.get("Error", {}).get("Code"), response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    if isinstance(error, (ConnectionError, *S3_RETRYABLE_ERRORS)) or status in (408, 429, 500, 502, 503, 504):
+    if isinstance(error, _PASSING) or status in (408, 429, 500, 502, 503, 504):
         return None
     if code == "NoSuchBucket":
         return StorageError(f"The bucket of {place} does not exist. Create it, or check AWS_ENDPOINT_URL.")

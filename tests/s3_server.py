@@ -54,11 +54,17 @@ class Server:
     def mgscale(self, *arguments, **options):
         return self.run(*MGSCALE, *arguments, **options)
 
-    def wait_for(self, pattern):
-        """The objects that match, once there are any."""
+    def wait_for(self, pattern, writer=None):
+        """The objects that match, once the process `writer` has made any."""
         script = "import s3fs, sys, time; fs = s3fs.S3FileSystem(use_listings_cache=False)\n"
         script += "while not fs.glob(sys.argv[1]): time.sleep(0.2)\nprint(*fs.glob(sys.argv[1]))"
-        return self.python(script, pattern).split()
+        with self.start(sys.executable, "-c", script, pattern) as watcher:
+            while writer and watcher.poll() is None:
+                if writer.poll() is not None:
+                    watcher.kill()
+                    pytest.fail(f"It ended first. {writer.communicate()}")
+                time.sleep(0.05)
+            return finish(watcher).split()
 
     def others(self):
         """The processes in the namespace besides the server, after they have had time to end."""
@@ -111,10 +117,18 @@ def serve(folder):
     credentials = [{"accessKey": KEY_ID, "secretKey": SECRET}]
     identity = {"name": "test", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    network = f'ip link set lo up && ip address add {ADDRESS}/32 dev lo && exec "$@"'
-    weed = [WEED, f"-logdir={folder}", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=0.0.0.0", "-s3"]
-    weed += [f"-s3.config={folder}/s3.json", "-master.volumeSizeLimitMB=64", "-volume.max=50"]
-    weed += ["-master.electionTimeout=1s", f"-filer.localSocket={folder}/f", f"-s3.localSocket={folder}/s"]
+    # Its parts meet through sockets with fixed names in /tmp, so it gets a /tmp of its own, which may hide `weed`.
+    setup = f'ip link set lo up && ip address add {ADDRESS}/32 dev lo && exec 3<"$0" && mount --bind . /tmp && cd /tmp'
+    options = [
+        "-logdir=/tmp",
+        "server",
+        "-dir=/tmp",
+        "-ip=127.0.0.1",
+        "-ip.bind=0.0.0.0",
+        "-s3",
+        "-s3.config=/tmp/s3.json",
+    ]
+    options += ["-master.volumeSizeLimitMB=64", "-volume.max=50", "-master.electionTimeout=1s"]
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     environment = {name: value for name, value in environment.items() if not name.startswith("AWS_")} | {
         "AWS_ENDPOINT_URL": f"http://{ADDRESS}:8333",
@@ -125,7 +139,7 @@ def serve(folder):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "HF_HUB_OFFLINE": "1",
     }
-    command = ["unshare", "--net", "sh", "-c", network, "sh", *weed]
+    command = ["unshare", "--net", "--mount", "sh", "-c", f'{setup} && exec /proc/self/fd/3 "$@"', WEED, *options]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             # Nothing may enter before the namespace is the new one.
