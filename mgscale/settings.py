@@ -46,6 +46,7 @@ class GraphSettings(Record):
 class SplitSettings(Record):
     by: Literal["patient", "tile"] = "patient"
     label_fraction: float | None = Field(None, gt=0, le=1)
+    folds: int = Field(1, ge=1, le=20)
     val: float = Field(0.15, gt=0, lt=0.5)
     test: float = Field(0.15, gt=0, lt=0.5)
 
@@ -53,6 +54,11 @@ class SplitSettings(Record):
 class PretrainSettings(Record):
     epochs: int = Field(0, ge=0)
     learning_rate: float = Field(1e-3, gt=0)
+
+
+class TuneSettings(Record):
+    steps: int | None = Field(None, ge=0)  # by default they follow from the number of lesions and the device
+    learning_rate: float = Field(6e-4, gt=0)
 
 
 class TrainSettings(Record):
@@ -73,7 +79,9 @@ class TrainSettings(Record):
 
 
 PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"tune": {"steps": 0}},
     "paper": {
+        "tune": {"steps": 0},
         "ingest": {"mode": "tile"},
         "graph": {"edges": ["grid", "view", "similar"]},
         "pretrain": {"epochs": 60},
@@ -128,6 +136,7 @@ class Settings(Recipe):
     split: SplitSettings = SplitSettings()
     pretrain: PretrainSettings = PretrainSettings()
     train: TrainSettings = TrainSettings()
+    tune: TuneSettings = TuneSettings()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -137,9 +146,16 @@ class Settings(Recipe):
             raise ValueError('train.network "residual" reads whole images, so train.batches must be "patients"')
         if len(self.train.fanouts) not in (1, 4):
             raise ValueError("train.fanouts needs one entry for all hops, or one for each of the four")
+        if self.split.folds > 1 and (self.split.by == "tile" or self.graph.spanning):
+            raise ValueError('--folds needs a split by patient, and no "similar" edges')
         if self.split.by == "tile" and self.split.label_fraction == 1:
             raise ValueError("--split tile with --label-fraction 1 leaves no tile to score")
         return self
+
+    @property
+    def takes_image_labels(self) -> bool:
+        """Whether lesions without a place can teach."""
+        return self.train.network == "residual" and self.split.by == "patient"
 
     def over(self, defaults: dict[str, Any]) -> "Settings":
         """These settings, with `defaults` for whatever neither they nor their preset state."""

@@ -3,7 +3,7 @@
 from mgscale.api.doctor import Check, doctor, prepare_offline, verify
 from mgscale.api.inspection import Inspection, inspect
 from mgscale.api.masses import load_mass_model, masses, score_masses
-from mgscale.api.models import evaluate, predict
+from mgscale.api.models import evaluate, predict, suggest
 from mgscale.api.runs import demo, run, train
 from mgscale.api.stores import export, graph, ingest
 from mgscale.datasets.discover import Sources
@@ -33,6 +33,7 @@ __all__ = [
     "prepare_offline",
     "run",
     "score_masses",
+    "suggest",
     "train",
     "verify",
 ]

@@ -44,8 +44,10 @@ def predict(
     from mgscale.predict.tables import write_skipped, write_tables
     from mgscale.report.gallery import Gallery
     from mgscale.report.predictions import write_predictions
+    from mgscale.report.wording import describe
 
     folder, (loaded, images, identity) = locate(out), _model_and_images(model, data, store, encoder)
+    progress.say(describe(loaded.card))
     gallery = Gallery(images, loaded.card.grid, suspect_first=True)
     with claim(folder, "predictions", identity), image_writer(folder, images, loaded.card.grid) as write:
         results, images = _read(loaded, images, workers, address, write, gallery.add)
@@ -101,6 +103,33 @@ def evaluate(
         return _evaluated(folder, identity, score)
 
 
+def suggest(run: Where) -> list[str]:
+    """The names of a run's images whose labels it did not use, those most worth annotating first.
+
+    They are also written to suggestions.csv in the run. Validation and test patients are never among them.
+    """
+    from mgscale.models.saved import load_model
+    from mgscale.predict.stored import score_stored
+    from mgscale.predict.suggestions import write_suggestions
+    from mgscale.train.roles import assign_roles
+
+    folder = locate(run)
+    store, marker = _run_store(folder)
+    model, split = load_model(folder / "model"), marker["split"]
+    labelled = set(assign_roles(store, split, model.card.settings).patients["train"])
+    training = (image for image in usable(store.images) if split[image.patient] == "train")
+    wanted = {image.path: image.patient for image in training if not image.annotated or image.patient not in labelled}
+    if not wanted:
+        raise InputError(f"All training images of {folder} are annotated. Add others to its DATA, and repeat `run`.")
+    with claim(folder, "run"), progress.bar("Suggest", len(wanted)) as advance:
+        results = []
+        for result in score_stored(model, store, set(wanted.values())):
+            if result.image.path in wanted:
+                results.append(result)
+                advance()
+        return write_suggestions(results, folder / "suggestions.csv")
+
+
 def evaluate_run(folder: Location) -> dict[str, Any]:
     return _evaluated(folder, checksum_path(folder / "model"), lambda: _score_run(folder))
 
@@ -125,9 +154,12 @@ def _evaluated(folder: Location, model: str, score: Callable[[], dict[str, Any]]
 
 def _score_run(folder: Location) -> dict[str, Any]:
     from mgscale.models.saved import load_model
+    from mgscale.predict.calibrating import read_validation
+    from mgscale.predict.reading import score_views
     from mgscale.predict.stored import score_stored
     from mgscale.report.evaluation import write_evaluation
     from mgscale.report.gallery import stored_gallery
+    from mgscale.train.folds import fold_splits
     from mgscale.train.roles import assign_roles
 
     store, marker = _run_store(folder)
@@ -136,10 +168,12 @@ def _score_run(folder: Location) -> dict[str, Any]:
     if protocol == "tile":
         roles = assign_roles(store, split, model.card.settings)
         name, results = "test", list(score_stored(model, store, set(roles.patients["test"]), roles))
+    elif any(split[image.patient] == "test" for image in usable(store.images)):
+        name, results = "test", list(score_stored(model, store, {p for p in split if split[p] == "test"}))
     else:
-        name = "test" if any(split[image.patient] == "test" for image in usable(store.images)) else "val"
-        results = list(score_stored(model, store, {patient for patient in split if split[patient] == name}))
-    if name == "val":
+        splits = fold_splits(store.images, split, model.card.settings.split.folds, model.card.settings.seed)
+        name, results = "val", [r for views in read_validation(model, store, splits) for r in score_views(model, views)]
+        split = {patient: "val" for own in splits for patient in own if own[patient] == "val"}
         progress.say("There are no test patients, so the figures are those of validation patients, and lean high.")
     skipped = [image for image in store.images if image.problem]
     facts = {"split": name, "protocol": protocol, "synthetic": bool(marker.get("synthetic"))}
@@ -154,16 +188,23 @@ def has_model(run: Location) -> bool:
     return (run / "model" / "model.json").is_file()
 
 
-def _unseen(model: Location, images: list[Image]) -> tuple[list[Image], int]:
-    """The images of patients whose files trained or chose the model are left out and counted, if its run can tell."""
+def files_trained_on(model: Location) -> dict[str, str]:
+    """By checksum, the files that served a model as `train` or `val`. Empty if its run is not at hand."""
     run = next((folder for folder in (model, model.resolve().parent) if read_marker(folder)), model)
     try:
         store, marker = _run_store(run)
     except InputError:
         progress.say("The model's run is not at hand, so make sure yourself that it was not trained on these patients.")
-        return images, 0
-    known = {e.checksum for e in store.entries if e.tiles and marker["split"][e.image.patient] != "test"}
-    seen = {image.case for image in usable(images) if checksum_path(locate(image.path)) in known}
+        return {}
+    roles = ((entry.checksum, marker["split"][entry.image.patient]) for entry in store.entries if entry.tiles)
+    folded = (run / "folds.csv").is_file()
+    return {checksum: "train" if folded else role for checksum, role in roles if role != "test"}
+
+
+def _unseen(model: Location, images: list[Image]) -> tuple[list[Image], int]:
+    """The images of patients whose files trained or chose the model are left out and counted."""
+    known = files_trained_on(model)
+    seen = {image.case for image in usable(images) if known and checksum_path(locate(image.path)) in known}
     unseen = [image for image in images if image.case not in seen]
     if not usable(unseen):
         raise InputError("The model was trained on all these patients, so their score would mean nothing.")

@@ -6,6 +6,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from mgscale import cluster, progress
+from mgscale.api.adapting import Start
 from mgscale.api.models import evaluate_run, has_model
 from mgscale.api.stores import checked_catalog, settings_for, split_of, whole_graph, with_encoder, with_graph
 from mgscale.datasets.catalog import Image
@@ -18,11 +19,21 @@ from mgscale.graphstore.store import Store, open_store
 from mgscale.ingest.job import fill_store
 from mgscale.locations import Location, Where, absolute, files_under, locate, refer
 from mgscale.settings import Settings, differences, load_settings
+from mgscale.train.folds import fold_splits
 
 if TYPE_CHECKING:
     from torch import nn
 
-_RESULTS = ("split.csv", "skipped.csv", "metrics.json", "report.html", "cases.csv", "figures", "tensorboard")
+_RESULTS = (
+    "split.csv",
+    "folds.csv",
+    "skipped.csv",
+    "metrics.json",
+    "report.html",
+    "cases.csv",
+    "figures",
+    "tensorboard",
+)
 
 
 def run(
@@ -54,15 +65,19 @@ def train(
     out: Where,
     settings: Settings | None = None,
     *,
+    start: Where | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> Location:
-    """Train on a store, and return the model's folder. Settings that are not given are the store's."""
-    folder, opened = locate(out), open_store(locate(store))
-    settings = settings_for(opened, settings)
+    """Train on a store, and return the model's folder. Settings that are not given are the store's.
+
+    `start` is a model, or a run, to adapt to this store's data.
+    """
+    folder, opened, parent = locate(out), open_store(locate(store)), Start.load(start) if start else None
+    settings = settings_for(opened, (settings or Settings()).over(parent.defaults) if parent else settings)
     with claim(folder, "run"), cluster.on_demand(address, [folder, opened.root]) as start_ray:
         _refuse_other_training(folder, settings)
-        _train(opened, folder, settings, workers, start_ray)
+        _train(opened, folder, settings, workers, start_ray, parent)
     return folder / "model"
 
 
@@ -73,7 +88,7 @@ def demo(
     workers: int | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
-    """Write synthetic DICOMs into `out`/data, and `run` on them."""
+    """Write synthetic DICOMs into `out`/data, and `run` on them. The preset is `fast` unless one is given."""
     from mgscale.datasets.synthetic import write_collection
 
     folder = locate(out)
@@ -85,11 +100,17 @@ def demo(
             progress.say(f"Writing synthetic mammograms to {manifest.parent}")
             write_collection(manifest)
             update_marker(folder, synthetic=True)
+    settings = (settings or Settings()).over({"preset": "fast"})
     return run(manifest, folder, settings, workers=workers, address=address)
 
 
 def _train(
-    store: Store, folder: Location, settings: Settings, workers: int | None, start_ray: Callable[[], None]
+    store: Store,
+    folder: Location,
+    settings: Settings,
+    workers: int | None,
+    start_ray: Callable[[], None],
+    start: Start | None = None,
 ) -> None:
     _refuse_untrainable(store.images, settings)
     marker, drawn_by = read_marker(folder) or {}, [settings.seed, settings.split.model_dump()]
@@ -97,12 +118,16 @@ def _train(
     related = trained_on in {store.identity, *(revision.identity for revision in store.contents.earlier)}
     if _has_trained(folder) and not related:
         raise InputError(f"{folder} was trained on another store. Name a new folder.")
+    if _has_trained(folder) and marker.get("start") != (start and start.checksum):
+        raise InputError(f"{folder} was trained with another --from. Name a new folder.")
+    split = split_of(store, settings, marker["split"] if related and marker.get("drawn_by") == drawn_by else None)
+    splits = fold_splits(store.images, split, settings.split.folds, settings.seed)
+    if start:
+        start.refuse_misfit(store, settings, splits)
     if trained_on != store.identity:
         _set_aside(folder)
-    split = split_of(store, settings, marker["split"] if related and marker.get("drawn_by") == drawn_by else None)
-    update_marker(
-        folder, store=refer(folder, absolute(store.root)), store_identity=store.identity, split=split, drawn_by=drawn_by
-    )
+    source = {"store": refer(folder, absolute(store.root)), "store_identity": store.identity}
+    update_marker(folder, **source, split=split, drawn_by=drawn_by, start=start and start.checksum)
     if not whole_graph(store, settings, split):
         store = with_graph(store, settings, split, start_ray)
     if has_model(folder):
@@ -111,6 +136,7 @@ def _train(
         return
 
     from mgscale.models.saved import save_model
+    from mgscale.predict.calibrating import calibrated
     from mgscale.predict.tables import write_skipped
     from mgscale.train.job import CHECKPOINTS, train_model
 
@@ -121,15 +147,19 @@ def _train(
     write_csv(
         folder / "split.csv", ["patient", "split"], (dict.fromkeys(split, "transductive") if by_tile else split).items()
     )
+    if len(splits) > 1:
+        folds = ((p, number) for number, own in enumerate(splits, 1) for p, name in own.items() if name == "val")
+        write_csv(folder / "folds.csv", ["patient", "fold"], sorted(folds))
     write_skipped(store.images, folder)
     remove(folder / "model")  # without its card, which an interrupted upload leaves out
     start_ray()
     try:
-        save_model(train_model(store, split, settings, folder, workers), folder / "model")
+        model = train_model(store, splits, settings, folder, workers, start.model if start else None)
     except Diverged:
         # They would only diverge again, and would tie the folder to these settings.
         remove(folder / CHECKPOINTS)
         raise
+    save_model(calibrated(model, store, splits), folder / "model")
     remove(folder / CHECKPOINTS)
 
 
@@ -150,7 +180,7 @@ def _set_aside(folder: Location) -> None:
 
 
 def _refuse_untrainable(images: Sequence[Image], settings: Settings) -> None:
-    refuse_untrainable(images, split_patients(images, settings.split, settings.seed))
+    refuse_untrainable(images, split_patients(images, settings.split, settings.seed), settings.takes_image_labels)
 
 
 def _has_trained(folder: Location) -> bool:

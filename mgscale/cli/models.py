@@ -9,6 +9,8 @@ from typer import Argument, Option, echo
 
 from mgscale.cli.options import Address, BiradsCut, Data, Model, Out, Spacing, Subset, TrainingStore, Workers
 
+_SUGGESTIONS_SHOWN = 20
+
 
 def evaluate(
     model: Model,
@@ -47,6 +49,15 @@ def predict(
     results = api.predict(model, sources, out, store=store, workers=workers, address=address)
     echo(f"Images read: {len(results)}. Results, for research only: {out}")
     echo(f"Case browser: {out.rstrip('/')}/report.html")
+
+
+def suggest(run: Annotated[str, Argument(metavar="RUN", help="A finished run with unlabelled images.")]) -> None:
+    """List the unlabelled images that are most worth annotating next."""
+    from mgscale import api
+
+    names = api.suggest(run)
+    echo("\n".join(names[:_SUGGESTIONS_SHOWN]))
+    echo(f"All {len(names)}, in order: {run.rstrip('/')}/suggestions.csv")
 
 
 def print_headline(metrics: dict[str, Any], folder: str) -> None:

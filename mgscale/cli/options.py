@@ -19,4 +19,5 @@ Subset = Annotated[Literal["mass", "calc"] | None, Option(help="One official set
 BiradsCut = Annotated[str | None, Option(metavar="CATEGORY", help="Count this BI-RADS category and up as malignant.")]
 Split = Annotated[Literal["patient", "tile"] | None, Option(help="`tile` is the paper's transductive protocol.")]
 LabelFraction = Annotated[float | None, Option(metavar="SHARE", help="The share of the training labels to keep.")]
+Folds = Annotated[int | None, Option(metavar="K", help="Cross-validate by patient. The K models predict together.")]
 TrainingStore = Annotated[str | None, Option("--store", metavar="DIR", help="For a model with `similar` edges.")]

@@ -10,6 +10,7 @@ from mgscale.cli.options import (
     BiradsCut,
     Config,
     Data,
+    Folds,
     LabelFraction,
     Out,
     Preset,
@@ -45,6 +46,7 @@ def run(
     seed: Seed = None,
     split: Split = None,
     label_fraction: LabelFraction = None,
+    folds: Folds = None,
     spacing: Spacing = None,
     subset: Subset = None,
     birads_cut: BiradsCut = None,
@@ -55,7 +57,7 @@ def run(
     from mgscale import api
 
     settings = api.load_settings(
-        config, preset=preset, seed=seed, split={"by": split, "label_fraction": label_fraction}
+        config, preset=preset, seed=seed, split={"by": split, "label_fraction": label_fraction, "folds": folds}
     )
     sources = api.Sources(data, spacing, subset, birads_cut)
     print_headline(api.run(sources, out, settings, workers=workers, address=address), out)
@@ -119,6 +121,8 @@ def train(
     seed: Seed = None,
     split: Split = None,
     label_fraction: LabelFraction = None,
+    folds: Folds = None,
+    start: Annotated[str | None, Option("--from", metavar="MODEL", help="A model to adapt to this store.")] = None,
     workers: Workers = None,
     address: Address = None,
 ) -> None:
@@ -126,6 +130,6 @@ def train(
     from mgscale import api
 
     settings = api.load_settings(
-        config, preset=preset, seed=seed, split={"by": split, "label_fraction": label_fraction}
+        config, preset=preset, seed=seed, split={"by": split, "label_fraction": label_fraction, "folds": folds}
     )
-    echo(f"Model: {api.train(store, out, settings, workers=workers, address=address)}")
+    echo(f"Model: {api.train(store, out, settings, start=start, workers=workers, address=address)}")

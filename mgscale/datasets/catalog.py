@@ -71,6 +71,11 @@ class Image:
         """What its tiles' labels depend on, wherever its masks lie."""
         return self.annotated, [replace(lesion, mask="") for lesion in self.lesions]
 
+    @property
+    def unplaced(self) -> bool:
+        """Whether it has lesions, and none has a place."""
+        return bool(self.lesions) and not any(lesion.box for lesion in self.lesions)
+
     def skipped(self, error: ImageError) -> Self:
         return replace(self, problem=str(error), failed=not isinstance(error, UnsuitableImage))
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from mgscale.datasets.catalog import Image, by_patient, suitable, usable
+from mgscale.datasets.catalog import Image, by_patient, malignancy, suitable, usable
 from mgscale.datasets.linking import linked
 from mgscale.errors import InputError
 from mgscale.files import stable_hash
@@ -96,13 +96,18 @@ def persons(images: Sequence[Image]) -> dict[str, str]:
     return {patient: group[0] for group in groups for patient in group}
 
 
-def refuse_untrainable(images: Sequence[Image], split: dict[str, str]) -> None:
-    """Raise unless training and validation patients both have what they need."""
+def refuse_untrainable(images: Sequence[Image], split: dict[str, str], image_labels: bool = False) -> None:
+    """Raise unless training and validation patients both have what they need. `image_labels` may stand for places."""
     own = {name: [i for i in usable(images) if split[i.patient] == name] for name in ("train", "val")}
+    weak = {malignancy([image]) for image in own["train"] if image.unplaced}
+    contrasted = weak >= {True, False} or (weak and any(i.annotated and not i.lesions for i in own["train"]))
+    if image_labels and contrasted and any(image.annotated for image in own["val"]):
+        return
     if not any(lesion.box for image in own["train"] for lesion in image.lesions):
         raise InputError(
             "No training patient has a lesion with a box or a mask, so there is nothing to learn from. "
-            "List lesions in a manifest."
+            "List lesions in a manifest. Lesions without a place will do for the presets `default` and `fast`, "
+            "if there are normal images too, or both pathologies."
         )
     if not any(image.fully_located for image in own["train"]):
         raise InputError("No training image has a place for each of its lesions, so no tile is known to be normal.")

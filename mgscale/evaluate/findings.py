@@ -14,12 +14,14 @@ MOST_FINDINGS = 20
 _VOTING_REACH = 0.75, 0.5
 _SUPPRESSION_REACH = 1.5, 0.6
 _LARGEST_OFFSET = 3
+_MALIGNANT = np.subtract(MALIGNANT_CLASSES, 1)
+_QUARTERS = np.array([[0, 0, -1, -1], [1, 0, 0, -1], [0, 1, -1, 0], [1, 1, 0, 0]]) / 2  # from a tile's box to theirs
 
 
 @dataclass(frozen=True)
 class Finding:
     box: Box  # source pixels
-    kind: str  # a class, or `lesion` from a model that was taught none
+    kind: str  # a class, or `lesion` from a model that was not taught it
     score: float
     p_malignant: float | None
 
@@ -58,17 +60,28 @@ def lesion_score(probabilities: np.ndarray) -> np.ndarray:
     return probabilities[:, 1:].sum(axis=1).clip(max=1)
 
 
+def by_tile(probabilities: np.ndarray) -> np.ndarray:
+    """A tile that was read in quarters is as its most suspect quarter."""
+    if probabilities.ndim == 2:
+        return probabilities
+    return probabilities[np.arange(len(probabilities)), probabilities[..., 0].argmin(axis=1)]
+
+
 def score_image(
     tiles: Tiles, grid: Grid, probabilities: np.ndarray, offsets: np.ndarray, classes: Sequence[str]
 ) -> Scored:
-    """`offsets` [tiles, 4] say where each tile puts its lesion. `classes` are those the model was taught."""
-    working = grid.boxes(tiles.cells)
-    proposed = from_offsets(offsets.clip(-_LARGEST_OFFSET, _LARGEST_OFFSET), working)
+    """`probabilities` [tiles, 5] and `offsets` [tiles, 4] may have a middle axis, for the quarters of each tile.
+
+    `classes` are those the model was taught.
+    """
+    working = parts = grid.boxes(tiles.cells)
+    whole = by_tile(probabilities).astype(np.float32)
+    if probabilities.ndim == 3:
+        parts = (working[:, None] + _QUARTERS * grid.tile_px).reshape(-1, 4)
+        probabilities, offsets = probabilities.reshape(len(parts), -1), offsets.reshape(-1, 4)
+    proposed = from_offsets(offsets.clip(-_LARGEST_OFFSET, _LARGEST_OFFSET), parts)
     score = lesion_score(probabilities)
-    by_class = probabilities[:, 1:].astype(np.float64) + 1e-300
-    by_class /= by_class.sum(axis=1, keepdims=True)
-    malignant = np.subtract(MALIGNANT_CLASSES, 1)
-    classifies = len(classes) > 1
+    by_class, classifies = _given_lesion(probabilities), len(classes) > 1
 
     def in_source(boxes: np.ndarray) -> np.ndarray:
         return tiles.frame.clip(tiles.frame.to_source(boxes))
@@ -78,14 +91,18 @@ def score_image(
         shares = votes @ by_class
         x0, y0, x1, y1 = in_source(votes @ proposed)[0].tolist()
         if x1 > x0 and y1 > y0:
-            kind = CLASSES[1 + shares.argmax()] if classifies else "lesion"
-            p_malignant = min(float(shares[malignant].sum()), 1.0) if classifies else None
+            kind = name if (name := CLASSES[1 + shares.argmax()]) in classes else "lesion"
+            p_malignant = min(float(shares[_MALIGNANT].sum()), 1.0) if classifies else None
             findings.append(Finding((x0, y0, x1, y1), kind, float(score[best]), p_malignant))
 
-    # The chance that there is a lesion, times the chance that the most suspect tiles are malignant.
+    return Scored(tiles, in_source(working), whole, findings, image_malignancy(probabilities) if classifies else None)
+
+
+def image_malignancy(probabilities: np.ndarray) -> float:
+    """The chance that there is a lesion, times the chance that the most suspect tiles are malignant."""
+    score, malignant = lesion_score(probabilities), _given_lesion(probabilities)[:, _MALIGNANT].sum(axis=1)
     odds = (score + 1e-12) / (probabilities[:, 0] + 1e-6)
-    p_image = min(float(score.max() * np.average(by_class[:, malignant].sum(axis=1), weights=odds)), 1.0)
-    return Scored(tiles, in_source(working), probabilities, findings, p_image if classifies else None)
+    return min(float(score.max() * np.average(malignant, weights=odds)), 1.0)
 
 
 def by_breast(results: Sequence[Scored]) -> dict[tuple[str, ...], float | None]:
@@ -94,6 +111,11 @@ def by_breast(results: Sequence[Scored]) -> dict[tuple[str, ...], float | None]:
     for result in results:
         views.setdefault(result.image.breast, []).extend([] if result.p_malignant is None else [result.p_malignant])
     return {breast: float(np.mean(values)) if values else None for breast, values in views.items()}
+
+
+def _given_lesion(probabilities: np.ndarray) -> np.ndarray:
+    by_class = probabilities[:, 1:].astype(np.float64) + 1e-300
+    return by_class / by_class.sum(axis=1, keepdims=True)
 
 
 def _peaks(score: np.ndarray, boxes: np.ndarray) -> list[tuple[int, np.ndarray]]:

@@ -13,6 +13,7 @@ from mgscale.geometry import centres, contains
 
 FALSE_MARKS = (0.25, 0.5, 1, 2, 4)
 HEADLINE_FALSE_MARKS = 1
+HEADLINE_KEY = f"{HEADLINE_FALSE_MARKS:g}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Marks:
         """The lowest finding's score that keeps within `false_marks` an image. Infinite if none does."""
         too_many = np.sort(self.score[~self.hit])[::-1][int(false_marks * len(self.images)) :]
         return float(self.score[self.score > too_many.max(initial=-np.inf)].min(initial=np.inf))
+
+    def thresholds(self) -> dict[str, float | None]:
+        return {f"{rate:g}": t if np.isfinite(t := self.threshold(rate)) else None for rate in FALSE_MARKS}
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """False marks an image and sensitivity, as the threshold falls."""
@@ -76,5 +80,19 @@ def sensitivities(marks: Marks, bootstrap: Bootstrap) -> dict[str, Any]:
         "sensitivity": {
             f"{rate:g}": ratio(found, lesions) for rate, found in zip(FALSE_MARKS, sweep.found, strict=True)
         },
-        "threshold": {f"{rate:g}": t if np.isfinite(t := marks.threshold(rate)) else None for rate in FALSE_MARKS},
+        "threshold": marks.thresholds(),
+    }
+
+
+def at_threshold(marks: Marks, threshold: float | None, bootstrap: Bootstrap) -> dict[str, Any] | None:
+    """What a threshold that was chosen on other patients gives."""
+    if threshold is None:
+        return None
+    patients, kept = bootstrap.index(image.case for image in marks.images), marks.score >= threshold
+    lesions = bootstrap.count(bootstrap.index(image.case for image in marks.images for _ in image.lesions))[0]
+    false, found = bootstrap.count(patients[marks.image[kept]], marks.hit[kept].astype(np.int64), 2)
+    return {
+        "threshold": threshold,
+        "sensitivity": ratio(found, lesions),
+        "false_marks": ratio(false, bootstrap.count(patients)[0]),
     }

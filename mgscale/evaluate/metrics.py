@@ -14,6 +14,7 @@ from mgscale.evaluate.findings import Scored, by_breast, lesion_score
 from mgscale.evaluate.groups import by_group
 from mgscale.evaluate.privacy import skip_causes
 from mgscale.evaluate.ranking import Ranking
+from mgscale.models.calibration import Calibration
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,11 @@ class Evaluation:
 
 
 def evaluate(
-    results: Sequence[Scored], skipped: Sequence[Image], classes: Sequence[str], protocol: str = "patient"
+    results: Sequence[Scored],
+    skipped: Sequence[Image],
+    classes: Sequence[str],
+    protocol: str = "patient",
+    calibration: Calibration | None = None,
 ) -> Evaluation:
     """`skipped` are the held-out images that have no result. `classes` are those the model was taught.
 
@@ -57,6 +62,12 @@ def evaluate(
     for level, cases in levels.items():
         ranking = rankings[level] = Ranking.of_malignancy(cases if whole else [], bootstrap)
         metrics[level] = ranking.figures(bootstrap) | {"left_out": len(cases) - len(ranking.score)}
+        metrics[level]["calibration_slope"] = ranking.calibration_slope(bootstrap)
+    saved = calibration or Calibration()
+    metrics["saved_thresholds"] = {
+        "finding": froc.at_threshold(marks, saved.finding_thresholds.get(froc.HEADLINE_KEY), bootstrap),
+        "image": rankings["image"].at_threshold(saved.malignancy_threshold, bootstrap),
+    }
     return Evaluation(metrics | {"groups": by_group(whole, marks, bootstrap)}, rankings, marks)
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit
 
 from mgscale.datasets.catalog import Image, malignancy
-from mgscale.evaluate.bootstrap import Bootstrap, interval, ratio
+from mgscale.evaluate.bootstrap import Bootstrap, Interval, interval, ratio
+from mgscale.evaluate.odds import log_odds
 
 
 @dataclass(frozen=True)
@@ -39,4 +41,35 @@ class Ranking:
             "auc": sweep and interval(sweep.auc),
             "average_precision": sweep and interval(sweep.average_precision),
             "brier": ratio(squared_error @ bootstrap.copies, bootstrap.count(self.patient)[0]),
+        }
+
+    def calibration_slope(self, bootstrap: Bootstrap) -> Interval | None:
+        """Of the truth's logistic regression on the log odds, by Newton's method for all draws at once."""
+        if not self.has_both:
+            return None
+        odds = log_odds(self.score).clip(-15, 15)
+        design = np.column_stack([odds, np.ones(len(odds))])
+        squares = (design[:, :, None] * design[:, None]).reshape(-1, 4)
+        slopes = []
+        for copies in np.array_split(bootstrap.copies.T, 1 + len(odds) // 2000):
+            weight, lines = copies[:, self.patient], np.zeros((len(copies), 2))
+            for _ in range(10):
+                p = expit(lines @ design.T)
+                curvature = (weight * p * (1 - p) @ squares).reshape(-1, 2, 2) + 1e-9 * np.eye(2)
+                step = np.linalg.solve(curvature, (weight * (self.positive - p) @ design)[..., None])[..., 0]
+                lines += step
+            # Where scores separate the two sorts, no slope is best.
+            slopes.append(np.where(np.abs(step[:, 0]) < 1e-3, lines[:, 0], np.nan))
+        return interval(np.concatenate(slopes))
+
+    def at_threshold(self, threshold: float | None, bootstrap: Bootstrap) -> dict[str, Any] | None:
+        if threshold is None:
+            return None
+        true_negative, false_positive, false_negative, true_positive = bootstrap.count(
+            self.patient, 2 * self.positive + (self.score >= threshold), 4
+        )
+        return {
+            "threshold": threshold,
+            "sensitivity": ratio(true_positive, true_positive + false_negative),
+            "specificity": ratio(true_negative, true_negative + false_positive),
         }

@@ -274,6 +274,14 @@ class Store:
         """Where each image's tiles start, and each tile's cell."""
         return parts.read_nodes(self.verified(self.contents.shards[shard].nodes))
 
+    def breasts(self, wanted: Callable[[Image], bool]) -> Iterator[tuple[Entry, np.ndarray, np.ndarray]]:
+        """Each wanted image with its tiles' cells and its normalised breast, in store order."""
+        for shard, entries in enumerate(self.shard_entries):
+            if own := [index for index, entry in enumerate(entries) if wanted(entry.image)]:
+                (starts, cells), pictures = self.nodes(shard), self.verified(self.contents.shards[shard].breasts)
+                for index in own:
+                    yield entries[index], cells[starts[index] : starts[index + 1]], parts.read_breast(pictures, index)
+
     def read_edges(self, shard: int, graph: Graph) -> Edges:
         return parts.read_edges(self.verified(graph.edges[shard]))
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mgscale.errors import InputError
 from mgscale.models.batching import Batcher
-from mgscale.models.resnet import GreyResNet, fastest_dtype
+from mgscale.models.resnet import GreyResNet
 from mgscale.models.weights import Weights
 
 TILE_INPUT_PX = 224
@@ -34,10 +34,9 @@ class Encoder:
         dtype: torch.dtype | None = None,
     ) -> None:
         self.mode, self.device = mode, device
-        onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
-        network = GreyResNet(weights, 4 if mode == "tile" else 3, dtype or fastest_dtype(device), onednn).to(device)
+        network = GreyResNet.on(device, weights, 4 if mode == "tile" else 3, dtype)
         # Whole breasts come in too many shapes to compile, and the oneDNN kernels are already fused.
-        self.compiled = mode == "tile" and not onednn and expected_tiles >= _TILES_THAT_REPAY_COMPILING
+        self.compiled = mode == "tile" and not network.onednn and expected_tiles >= _TILES_THAT_REPAY_COMPILING
         self.network: Callable[[Tensor], list[Tensor]] = torch.compile(network) if self.compiled else network
         self.batcher = Batcher(_TILE_BATCH[device.type])
 

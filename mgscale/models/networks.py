@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mgscale.classes import CLASSES
+from mgscale.classes import CLASSES, NORMAL, possible
 from mgscale.models.batch import Batch, KeyedDropout, Prediction
 from mgscale.models.products import SparseMatrix, linear
 from mgscale.settings import Settings
@@ -100,7 +100,7 @@ class MMGCN(nn.Module):
         self.layers = nn.ModuleList(GraphConvolution(*size, nn.ReLU(inplace=True)) for size in sizes)
         self.dropouts = nn.ModuleList(KeyedDropout(size, dropout) for size in self.WIDTHS)
         self.head = nn.Linear(self.WIDTHS[-1], len(CLASSES))
-        self.register_buffer("class_bias", _class_bias(classes))
+        self.register_buffer("class_bias", class_bias_for(classes))
 
     def forward(self, batch: Batch, draw: int = 0) -> Prediction:
         h = self.scaled(self.inputs(batch))
@@ -133,7 +133,7 @@ class ResidualNetwork(nn.Module):
         super().__init__()
         hidden, layers = self.HIDDEN, range(self.LAYERS)
         self.standardiser = Standardiser(width, 1e-2)
-        self.register_buffer("class_bias", _class_bias(classes))
+        self.register_buffer("class_bias", class_bias_for(classes))
         self.feature_dropout = KeyedDropout(width, self.FEATURE_DROPOUT)
         self.embed = nn.Linear(width, hidden)
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in layers)
@@ -161,9 +161,14 @@ class ResidualNetwork(nn.Module):
         return self.dropouts[-1](self.last_norm(h), batch.key, draw)
 
     def forward(self, batch: Batch, draw: int = 0) -> Prediction:
-        lesion, kind, offsets = self.head(self.embeddings(batch, draw)).split([1, 4, 4], 1)
-        by_class = F.logsigmoid(lesion) + F.log_softmax(kind + self.class_bias[1:], 1)
-        return Prediction(torch.cat([F.logsigmoid(-lesion), by_class], 1), offsets)
+        return to_prediction(self.head(self.embeddings(batch, draw)), self.class_bias)
+
+
+def to_prediction(outputs: Tensor, class_bias: Tensor) -> Prediction:
+    """From [n, 9]: the log odds of a lesion, the logits of its four classes, and its box."""
+    lesion, kind, offsets = outputs.split([1, 4, 4], 1)
+    by_class = F.logsigmoid(lesion) + F.log_softmax(kind + class_bias[1:], 1)
+    return Prediction(torch.cat([F.logsigmoid(-lesion), by_class], 1), offsets)
 
 
 Network = MMGCN | ResidualNetwork
@@ -176,6 +181,7 @@ def make_network(settings: Settings, width: int, classes: Sequence[str]) -> Netw
     return MMGCN(width, classes, settings.train.dropout, encoder, settings.train.standardise)
 
 
-def _class_bias(classes: Sequence[str]) -> Tensor:
+def class_bias_for(classes: Sequence[str]) -> Tensor:
     """Rules out classes without training examples. With no lesion class at all, the four act as one."""
-    return torch.tensor([0 if name in classes or len(classes) == 1 else IMPOSSIBLE for name in CLASSES]).float()
+    allowed = NORMAL | possible(classes)
+    return torch.tensor([0 if allowed >> index & 1 else IMPOSSIBLE for index in range(len(CLASSES))]).float()

@@ -1,5 +1,6 @@
 """ResNet inference on grey images: one-channel stem, folded batch norm, channels last."""
 
+from collections.abc import Callable
 from itertools import product
 
 import torch
@@ -114,29 +115,37 @@ class Block(nn.Module):
         return self.second(self.first(x), x if self.shortcut is None else self.shortcut(x, relu=False))
 
 
+def make_stage(weights: Weights, number: int, conv: Callable[[str, str, int], nn.Module]) -> nn.Sequential:
+    """`conv` takes the names of a convolution and of its batch norm, and the stride."""
+
+    def block(name: str) -> Block:
+        stride = 2 if f"{name}.downsample.0.weight" in weights else 1
+        shortcut = conv(f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride == 2 else None
+        return Block(conv(f"{name}.conv1", f"{name}.bn1", stride), conv(f"{name}.conv2", f"{name}.bn2", 1), shortcut)
+
+    return nn.Sequential(*map(block, sorted({key[:8] for key in weights if key.startswith(f"layer{number}.")})))
+
+
 class GreyResNet(nn.Module):
     """The first `depth` stages of a ResNet of basic blocks."""
+
+    @classmethod
+    def on(cls, device: torch.device, weights: Weights, depth: int, dtype: torch.dtype | None = None) -> "GreyResNet":
+        onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+        return cls(weights, depth, dtype or fastest_dtype(device), onednn).to(device)
 
     def __init__(self, weights: Weights, depth: int, dtype: torch.dtype, onednn: bool) -> None:
         super().__init__()
 
-        def conv(name: str, norm: str, stride: int = 1) -> nn.Module:
+        def conv(name: str, norm: str, stride: int) -> nn.Module:
             if onednn and dtype == torch.float32:
                 return CpuFloatConv(*_fold(weights, name, norm), stride)
             return FoldedConv(*_fold(weights, name, norm), stride, dtype, onednn)
 
-        def block(name: str) -> Block:
-            stride = 2 if f"{name}.downsample.0.weight" in weights else 1
-            shortcut = conv(f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride == 2 else None
-            return Block(conv(f"{name}.conv1", f"{name}.bn1", stride), conv(f"{name}.conv2", f"{name}.bn2"), shortcut)
-
         # The 8 bits of bfloat16 would put steps into smooth tissue, which the stem's edge filters then find.
         self.stem = GreyStem(weights, torch.float32 if dtype == torch.bfloat16 else dtype, onednn)
         self.dtype, self.onednn = dtype, onednn
-        self.stages = nn.ModuleList()
-        for stage in range(1, depth + 1):
-            names = sorted({key[:8] for key in weights if key.startswith(f"layer{stage}.")})
-            self.stages.append(nn.Sequential(*map(block, names)))
+        self.stages = nn.ModuleList(make_stage(weights, number, conv) for number in range(1, depth + 1))
 
     def forward(self, grey: Tensor) -> list[Tensor]:
         """Each stage's map, for `grey` [n, 1, height, width] in 0..255 with sides divisible by 4."""

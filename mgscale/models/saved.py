@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Literal
 
 import safetensors.numpy
 import safetensors.torch
+from pydantic import Field
 from torch import nn
 
 from mgscale.errors import InputError
 from mgscale.files import checksum_path, local_copy, staged, write_json
 from mgscale.geometry import Grid
 from mgscale.locations import Location
+from mgscale.models.calibration import Calibration
 from mgscale.models.networks import Network, make_network
 from mgscale.models.weights import Weights
 from mgscale.settings import Record, Settings
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from mgscale.graphstore.store import Store
 
 FORMAT = 1
-_CARD, _NETWORK, _ENCODER = "model.json", "network.safetensors", "encoder.safetensors"
+_CARD, _ENCODER = "model.json", "encoder.safetensors"
 
 
 class Epoch(Record):
@@ -40,24 +42,42 @@ class Card(Record):
     classes: tuple[str, ...]  # those with training examples
     patients: dict[str, int]  # how many in each split
     history: tuple[Epoch, ...]
-    best_epoch: int  # counted from 1
+    best_epoch: int  # counted from 1. With folds, these two are the first's
+    tuned: tuple[bool, ...] = (False,)  # for each member, whether it has a tuned encoder
+    calibration: Calibration | None = None  # None under a split by tile
+    validation: dict[str, dict[str, float] | None] = Field(default_factory=dict)  # headline figures, which lean high
+
+
+@dataclass(frozen=True)
+class Member:
+    """What one fold trained. A model without folds has one."""
+
+    network: Network
+    tuned: Weights | None = None
 
 
 @dataclass(frozen=True)
 class Model:
     card: Card
-    network: Network
+    members: tuple[Member, ...]
     encoder_weights: Weights
     store: "Store | None" = None  # that it was trained on; needed only where it has `similar` edges
     own_encoder: nn.Module | None = None  # the architecture of a user's encoder, which is code and so is not saved
+
+    @property
+    def network(self) -> Network:
+        return self.members[0].network
 
 
 def save_model(model: Model, folder: Location) -> None:
     with staged(folder) as partial:
         partial.mkdir()
-        (partial / _NETWORK).write_bytes(safetensors.torch.save(model.network.state_dict()))
+        for number, member in enumerate(model.members, 1):
+            (partial / _file("network", number)).write_bytes(safetensors.torch.save(member.network.state_dict()))
+            if member.tuned:
+                (partial / _file("tuned", number)).write_bytes(safetensors.numpy.save(member.tuned))
         (partial / _ENCODER).write_bytes(safetensors.numpy.save(model.encoder_weights))
-        checksums = {name: checksum_path(partial / name) for name in (_NETWORK, _ENCODER)}
+        checksums = _checksums(partial, model.card)
         write_json(partial / _CARD, model.card.model_dump(mode="json") | {"checksums": checksums})
 
 
@@ -81,11 +101,24 @@ def _load(folder: Path, shown: Location) -> Model:
             raise InputError(
                 f"{shown} has model format {fields['format']}; this mgscale reads up to {FORMAT}. Upgrade it."
             )
-        if fields.pop("checksums") != {name: checksum_path(folder / name) for name in (_NETWORK, _ENCODER)}:
+        checksums, card = fields.pop("checksums"), Card.model_validate(fields)
+        if checksums != _checksums(folder, card):
             raise ValueError("its weights do not match their checksums")
-        card = Card.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The model in {shown} is damaged: {error}. Copy it again.") from None
-    network = make_network(card.settings, card.width, card.classes)
-    network.load_state_dict(safetensors.torch.load_file(folder / _NETWORK))
-    return Model(card, network.eval(), safetensors.numpy.load_file(folder / _ENCODER))
+    members = []
+    for number, tuned in enumerate(card.tuned, 1):
+        network = make_network(card.settings, card.width, card.classes)
+        network.load_state_dict(safetensors.torch.load_file(folder / _file("network", number)))
+        weights = safetensors.numpy.load_file(folder / _file("tuned", number)) if tuned else None
+        members.append(Member(network.eval(), weights))
+    return Model(card, tuple(members), safetensors.numpy.load_file(folder / _ENCODER))
+
+
+def _file(kind: str, member: int) -> str:
+    return f"{kind}{f'-{member}' if member > 1 else ''}.safetensors"
+
+
+def _checksums(folder: Path, card: Card) -> dict[str, str]:
+    names = [_file(kind, n) for n, tuned in enumerate(card.tuned, 1) for kind in ["network", *["tuned"] * tuned]]
+    return {name: checksum_path(folder / name) for name in [*names, _ENCODER]}

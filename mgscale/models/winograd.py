@@ -46,20 +46,20 @@ def convolve(x: Tensor, kernels: Tensor, bias: Tensor, residual: Tensor | None =
     added = _NOTHING if residual is None else _by_pixel(residual)
     for first, count in _passes(pixels):
         products = torch.bmm(_points(pixels, first, count, False), kernels)
-        _to_pixels(products.numpy(), first, bias.detach().numpy(), added, 0 if relu else -np.inf, out.numpy())
+        _to_pixels(products.numpy(), first, bias.numpy(), added, 0 if relu else -np.inf, out.numpy())
     return out.permute(0, 3, 1, 2)
 
 
 class Convolution(torch.autograd.Function):
-    """`F.conv2d(x, weight, bias, padding=1)`, with both gradients by the same method."""
+    """`F.conv2d(x, weight, padding=1)`, with both gradients by the same method."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         context.save_for_backward(x, weight)
-        return convolve(x, transform_kernels(weight), bias)
+        return convolve(x, transform_kernels(weight), torch.zeros(len(weight)))
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
         x, weight = context.saved_tensors
         pixels, outer = _by_pixel(x), _by_pixel(gradient)
         for_kernels = torch.zeros(36, x.shape[1], len(weight))
@@ -69,7 +69,7 @@ class Convolution(torch.autograd.Function):
         for_x = None
         if context.needs_input_grad[0]:
             for_x = convolve(gradient, transform_kernels(weight.flip(2, 3).transpose(0, 1)), torch.zeros(x.shape[1]))
-        return for_x, for_weight, torch.from_numpy(outer).sum((0, 1, 2))
+        return for_x, for_weight
 
 
 def _by_pixel(x: Tensor) -> np.ndarray:

@@ -7,20 +7,21 @@ from functools import partial
 import numpy as np
 
 from mgscale.datasets.catalog import Image
-from mgscale.evaluate.findings import Scored, Tiles, score_image
+from mgscale.evaluate.findings import Scored, Tiles
 from mgscale.graphstore.edges import Neighbours, degrees, own_neighbours, to_edges
 from mgscale.graphstore.graph import TileGraph
 from mgscale.ingest.labels import label_tiles
 from mgscale.ingest.plans import group_patients
 from mgscale.ingest.prepare import Breast, prepare_all
-from mgscale.models.encoder import default_device, make_encoder
-from mgscale.models.inference import read_tiles
+from mgscale.models.encoder import make_encoder
 from mgscale.models.saved import Model
+from mgscale.predict.reading import Outputs, PixelReader, View, read_graph, score_views
 from mgscale.predict.stored import graph_of, read_store
 from mgscale.prefetch import prefetch
 
 Prepared = tuple[list[tuple[Image, Breast]], list[Image]]
-Views = list[tuple[Image, Breast, np.ndarray]]  # the images of one breast, each with its features
+# The images of one breast, each with its features and the tuned encoder's reading.
+Views = list[tuple[Image, Breast, np.ndarray, Outputs | None]]
 Embedded = tuple[list[Views], list[Image]]
 _DECODING_THREADS = 2
 # One pass over the training store serves this many new breasts.
@@ -37,14 +38,15 @@ class Read:
 
 class Embedder:
     def __init__(self, model: Model) -> None:
-        self.tile_px = model.card.grid.tile_px
+        self.tile_px, self.by_pixels = model.card.grid.tile_px, PixelReader(model)
         self.encoder = make_encoder(model.encoder_weights, model.card.settings.ingest.mode, model.own_encoder)
 
     def __call__(self, prepared: Prepared) -> Embedded:
         breasts: dict[tuple[str, ...], Views] = {}
         for image, breast in prepared[0]:
             features = self.encoder(breast.pixels, breast.cells, self.tile_px)
-            breasts.setdefault(image.breast, []).append((image, breast, features))
+            quarters = self.by_pixels(breast.pixels, breast.cells)
+            breasts.setdefault(image.breast, []).append((image, breast, features, quarters))
         return list(breasts.values()), prepared[1]
 
 
@@ -83,16 +85,17 @@ def _score(model: Model, breasts: list[Views]) -> Iterator[tuple[Scored, np.ndar
     if model.store and breasts:
         readings = _read_beside_store(model, breasts)
     else:
-        network = model.network.to(default_device())
-        readings = (read_tiles(network, _graph(views, _neighbours(model, views))) for views in breasts)
+        readings = (read_graph(model, _graph(views, _neighbours(model, views))) for views in breasts)
     for views, (probabilities, offsets) in zip(breasts, readings, strict=True):
-        for (image, breast, _), start in zip(views, _starts(views), strict=False):
+        read: list[View] = []
+        for (image, breast, _, quarters), start in zip(views, _starts(views), strict=False):
             labels, own = (
                 label_tiles(image, breast.frame, card.grid, breast.cells),
                 slice(start, start + len(breast.cells)),
             )
             tiles = Tiles(image, breast.frame, breast.cells, labels.label, np.isfinite(labels.offsets[:, 0]))
-            yield score_image(tiles, card.grid, probabilities[own], offsets[own], card.classes), breast.pixels
+            read.append((tiles, (probabilities[own], offsets[own]), quarters))
+        yield from zip(score_views(model, read), (breast.pixels for _, breast, *_ in views), strict=True)
 
 
 def _read_beside_store(model: Model, breasts: list[Views]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -116,7 +119,7 @@ def _read_beside_store(model: Model, breasts: list[Views]) -> Iterator[tuple[np.
 
 
 def _neighbours(model: Model, views: Views) -> list[Neighbours]:
-    images, cells = [image for image, _, _ in views], np.concatenate([breast.cells for _, breast, _ in views])
+    images, cells = [image for image, *_ in views], np.concatenate([breast.cells for _, breast, *_ in views])
     return own_neighbours(images, _starts(views), cells, _features(views), model.card.settings.graph)
 
 
@@ -127,8 +130,8 @@ def _graph(views: Views, tables: list[Neighbours], source_degrees: np.ndarray | 
 
 
 def _starts(views: Views) -> np.ndarray:
-    return np.cumulative_sum([len(features) for _, _, features in views], include_initial=True)
+    return np.cumulative_sum([len(features) for _, _, features, _ in views], include_initial=True)
 
 
 def _features(views: Views) -> np.ndarray:
-    return np.concatenate([features for _, _, features in views])
+    return np.concatenate([features for _, _, features, _ in views])

@@ -2,20 +2,22 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
 from mgscale.errors import InputError
-from mgscale.evaluate.findings import Scored, Tiles, score_image
+from mgscale.evaluate.findings import Scored, Tiles
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.revisions import holding
 from mgscale.graphstore.store import Graph, Store, open_store
 from mgscale.locations import Where, locate
 from mgscale.models.encoder import default_device
-from mgscale.models.inference import prepare_inputs, read_partition, read_tiles
+from mgscale.models.inference import prepare_inputs, read_partition
 from mgscale.models.networks import MMGCN
 from mgscale.models.saved import Model
+from mgscale.predict.reading import Outputs, PixelReader, View, read_graph, score_views
 from mgscale.train.roles import Roles
 
 
@@ -50,27 +52,43 @@ def read_store(model: Model, store: Store, appended: list[TileGraph]) -> np.ndar
 
 def score_stored(model: Model, store: Store, patients: Collection[str], roles: Roles | None = None) -> Iterator[Scored]:
     """With `roles`, a tile keeps its label only if it serves in the test."""
-    graph = graph_of(model, store)
-    if graph.settings.spanning:
-        everywhere = read_store(model, store, [])
-        spans = ((p, everywhere[ids.start : ids.stop]) for p, ids in store.patient_ids.items() if p in patients)
-        readings = {p: (probabilities, np.zeros((len(probabilities), 4))) for p, probabilities in spans}
-    else:
-        network = model.network.to(default_device())
-        readings = {p: read_tiles(network, own) for p, own in store.patients(patients, graph)}
+    return (result for views in read_stored(model, store, patients, roles) for result in score_views(model, views))
 
+
+def read_stored(
+    model: Model, store: Store, patients: Collection[str], roles: Roles | None = None
+) -> Iterator[list[View]]:
+    """The views of each breast."""
+    by_pixels = PixelReader(model)
+    pictures = store.breasts(lambda image: image.patient in patients)
+    by_patient = groupby(_tiles(store, patients, roles), lambda tiles: tiles.image.patient)
+    for (probabilities, offsets), (_, images) in zip(_read_patients(model, store, patients), by_patient, strict=True):
+        breasts: dict[tuple[str, ...], list[View]] = {}
+        stop = 0
+        for tiles in images:
+            own, stop = slice(stop, stop + len(tiles.cells)), stop + len(tiles.cells)
+            quarters = by_pixels(next(pictures)[2], tiles.cells) if by_pixels else None
+            breasts.setdefault(tiles.image.breast, []).append((tiles, (probabilities[own], offsets[own]), quarters))
+        yield from breasts.values()
+
+
+def _read_patients(model: Model, store: Store, patients: Collection[str]) -> Iterator[Outputs]:
+    graph = graph_of(model, store)
+    if not graph.settings.spanning:
+        return (read_graph(model, own) for _, own in store.patients(patients, graph))
+    everywhere = read_store(model, store, [])
+    spans = (ids for patient, ids in store.patient_ids.items() if patient in patients)
+    return ((everywhere[ids.start : ids.stop], np.zeros((len(ids), 4))) for ids in spans)
+
+
+def _tiles(store: Store, patients: Collection[str], roles: Roles | None) -> Iterator[Tiles]:
     for shard, entries in enumerate(store.shard_entries):
-        if not any(entry.image.patient in readings for entry in entries):
+        if not any(entry.image.patient in patients for entry in entries):
             continue
         (starts, cells), (key, label, offsets) = store.nodes(shard), store.labels(shard)
         shown = roles.serves("test", key, label) if roles else True
         label, touched = label * shown, np.isfinite(offsets[:, 0]) & shown
         for entry, start in zip(entries, starts, strict=False):
-            if entry.image.patient in readings and entry.frame:
+            if entry.image.patient in patients and entry.frame:
                 rows = slice(start, start + entry.tiles)
-                first = store.shard_starts[shard] + start - store.patient_ids[entry.image.patient].start
-                probabilities, predicted = (
-                    values[first : first + entry.tiles] for values in readings[entry.image.patient]
-                )
-                tiles = Tiles(entry.image, entry.frame, cells[rows], label[rows], touched[rows])
-                yield score_image(tiles, model.card.grid, probabilities, predicted, model.card.classes)
+                yield Tiles(entry.image, entry.frame, cells[rows], label[rows], touched[rows])

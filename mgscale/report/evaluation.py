@@ -5,7 +5,7 @@ from typing import Any
 
 from mgscale.datasets.catalog import Image
 from mgscale.evaluate.findings import Scored
-from mgscale.evaluate.froc import HEADLINE_FALSE_MARKS
+from mgscale.evaluate.froc import HEADLINE_KEY
 from mgscale.evaluate.headline import headline
 from mgscale.evaluate.metrics import evaluate
 from mgscale.files import write_json
@@ -27,14 +27,14 @@ def write_evaluation(
 ) -> dict[str, Any]:
     """Returns the metrics. `facts` are those of them that the results cannot tell, such as the split."""
     protocol = facts.get("protocol", "patient")
-    evaluation = evaluate(results, skipped, card.classes, protocol)
+    evaluation = evaluate(results, skipped, card.classes, protocol, card.calibration)
     metrics = facts | evaluation.metrics
     write_json(folder / "metrics.json", metrics)
     write_browsable(
         folder,
         "report.html",
         gallery,
-        threshold=metrics["froc"]["threshold"][f"{HEADLINE_FALSE_MARKS:g}"],
+        threshold=metrics["froc"]["threshold"][HEADLINE_KEY],
         judged=protocol == "patient",
         card=card,
         metrics=metrics,

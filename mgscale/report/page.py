@@ -11,7 +11,7 @@ from mgscale.files import write_text
 from mgscale.locations import Location
 from mgscale.predict.overlay import HEAT_OPACITY, LEAST_SCORE
 from mgscale.report.gallery import Gallery, data_url
-from mgscale.report.wording import CLASS_NAMES
+from mgscale.report.wording import CLASS_NAMES, describe
 
 _LOWEST_START = 0.1  # a model with few false marks reaches its allowance only among scores near zero
 
@@ -20,6 +20,7 @@ def write_page(path: Location, template: str, **values: Any) -> None:
     """All values are escaped. `base.html` gives a template its style and its research notice."""
     environment = Environment(loader=PackageLoader("mgscale.report"), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"figure": spell, "counted": _counted, "svg_url": lambda svg: data_url("image/svg+xml", svg)}
+    environment.filters["describe"] = describe
     write_text(path, environment.get_template(template).render(version=__version__, class_names=CLASS_NAMES, **values))
 
 

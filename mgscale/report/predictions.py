@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mgscale.datasets.catalog import Image, usable
+from mgscale.evaluate.froc import HEADLINE_KEY
 from mgscale.evaluate.privacy import skip_causes
 from mgscale.locations import Location
 from mgscale.models.saved import Card
@@ -12,6 +13,6 @@ from mgscale.report.page import write_browsable
 
 def write_predictions(folder: Location, card: Card, images: Sequence[Image], gallery: Gallery) -> None:
     """`images` are all of the input, with those that were skipped marked."""
-    write_browsable(
-        folder, "predictions.html", gallery, card=card, read=len(usable(images)), skipped=skip_causes(images)
-    )
+    threshold = card.calibration.finding_thresholds.get(HEADLINE_KEY) if card.calibration else None
+    counts = {"read": len(usable(images)), "skipped": skip_causes(images)}
+    write_browsable(folder, "predictions.html", gallery, threshold, True, card=card, **counts)

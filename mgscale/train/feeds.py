@@ -1,13 +1,15 @@
 """What one rank reads during training, for each of the two ways to batch."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import groupby, pairwise
 
 import numpy as np
 import torch
 
 from mgscale.classes import ANY_LESION
+from mgscale.datasets.catalog import Image
 from mgscale.graphstore.paging import Shelf
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.sampler import fanout_table
@@ -22,6 +24,7 @@ from mgscale.train.losses import balancing_weights
 from mgscale.train.patients import PatientBatches, deal_lanes
 from mgscale.train.roles import Roles
 from mgscale.train.sampled import SampledBatches, Seeds
+from mgscale.train.weak import with_weak_labels
 
 HeldOut = Iterable[tuple[np.ndarray, np.ndarray]]  # class probabilities, and the labels that validation may see
 
@@ -33,6 +36,20 @@ class Task:
     split: dict[str, str]
     roles: Roles
     settings: Settings
+    known_classes: tuple[str, ...] = ()  # those of the model from which training starts
+
+    @cached_property
+    def images(self) -> dict[str, list[Image]]:
+        """Each patient's, in the order of their tiles."""
+        stored = (entry.image for entries in self.store.shard_entries for entry in entries)
+        return {patient: list(own) for patient, own in groupby(stored, lambda image: image.patient)}
+
+    @property
+    def weak_images(self) -> list[Image]:
+        """Those that train by a label for the whole image."""
+        if not self.settings.takes_image_labels:
+            return []
+        return [image for patient in self.roles.patients["train"] for image in self.images[patient] if image.unplaced]
 
     @property
     def training_patients(self) -> list[str]:
@@ -52,8 +69,13 @@ class PatientFeed:
         shelf = Shelf()
         graphs = {p: shelf.keep(graph) for p, graph in task.store.patients({*own, *held_out}, task.graph)}
         self._training = {p: task.roles.seen_by("train", graph) for p, graph in graphs.items() if p in own}
-        self._held_out = [task.roles.seen_by("val", graphs[patient]) for patient in held_out]
+        self._held_out = {patient: task.roles.seen_by("val", graphs[patient]) for patient in held_out}
         self.counts = _label_counts(graph.label for graph in self._training.values())
+
+    def add_weak_labels(self, taught: Sequence[str]) -> None:
+        images = self._task.images
+        for graphs in (self._training, self._held_out):
+            graphs |= {patient: with_weak_labels(graph, images[patient], taught) for patient, graph in graphs.items()}
 
     def inputs(self, network: Network) -> Iterator[torch.Tensor]:
         """What the network reads of this rank's training tiles, a patient at a time."""
@@ -67,7 +89,9 @@ class PatientFeed:
         """The batches, the weight of each label value that balances them, and the validation tiles' reading."""
 
         def held_out() -> HeldOut:
-            return ((read_tiles(network, graph)[0], graph.label) for graph in self._held_out)
+            for graph in self._held_out.values():
+                cuts = graph.image_starts[1:-1]
+                yield from zip(np.split(read_tiles(network, graph)[0], cuts), np.split(graph.label, cuts), strict=True)
 
         return self.unlabelled(), balancing_weights(self.counts), held_out
 

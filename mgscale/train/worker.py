@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mgscale.classes import CLASSES, NORMAL, UNLABELLED
+from mgscale.classes import BY_PATHOLOGY, CLASSES, NORMAL
 from mgscale.errors import InputError
-from mgscale.evaluate.bootstrap import average_precision
-from mgscale.evaluate.findings import lesion_score
 from mgscale.models.networks import MMGCN, SSLMG, Network, ResidualNetwork, Standardiser, make_network
 from mgscale.ranks import gather
-from mgscale.train.feeds import HeldOut, Task, open_feed
+from mgscale.train.feeds import PatientFeed, Task, open_feed
 from mgscale.train.loop import State, fit
 from mgscale.train.losses import Contrast, CrossEntropy, Detection
+from mgscale.train.validation import validation_score
+from mgscale.train.weak import taught_by
 
 Checkpoint = Callable[[State], None]
 
@@ -42,12 +42,17 @@ def train_rank(
 ) -> tuple[Network, tuple[str, ...], list[dict[str, float]]]:
     """The network, the classes that it was taught, and its history. Resumes from `state`."""
     settings, feed = task.settings, open_feed(task, device, labelled=True)
-    if not feed.counts[NORMAL] or not feed.counts[NORMAL + 1 :].any():
+    weak = task.weak_images
+    if not weak and not (feed.counts[NORMAL] and feed.counts[NORMAL + 1 :].any()):
         raise InputError(
             "The training labels need both normal tiles and lesions on the breast. "
             "Check the lesions' places, and any --label-fraction."
         )
-    classes = tuple(name for index, name in enumerate(CLASSES) if feed.counts[1 << index])
+    taught = {"normal", *task.known_classes, *taught_by(weak)}
+    taught |= {name for index, name in enumerate(CLASSES) if feed.counts[1 << index]}
+    classes = tuple(name for name in (*CLASSES, *BY_PATHOLOGY) if name in taught)
+    if isinstance(feed, PatientFeed) and settings.takes_image_labels:
+        feed.add_weak_labels(classes)
     torch.manual_seed(settings.seed)
     network = make_network(settings, task.store.contents.width, classes)
     if pretrained:
@@ -55,17 +60,20 @@ def train_rank(
         started.load_state_dict(started.state_dict() | pretrained)
 
     batches, label_weights, held_out = feed.labelled(network.to(device))
-    # A pretrained residual network keeps the scale that it was pretrained with.
-    if (
-        settings.train.standardise
-        and network.standardiser
-        and not (pretrained and isinstance(network, ResidualNetwork))
-    ):
+    # A residual network keeps the scale that it was pretrained with on this store. Another site's would not fit.
+    scaled = pretrained and isinstance(network, ResidualNetwork) and not task.known_classes
+    if settings.train.standardise and network.standardiser and not scaled:
         _standardise(network.standardiser, feed.inputs(network))
     objective: nn.Module
-    objective = CrossEntropy(network, label_weights) if isinstance(network, MMGCN) else Detection(network, feed.counts)
+    objective = (
+        CrossEntropy(network, label_weights)
+        if isinstance(network, MMGCN)
+        else Detection.for_counts(network, feed.counts, by_image=bool(weak))
+    )
     history = state["history"] if state else []
-    for latest in fit(objective.to(device), batches, lambda: _score(held_out()), settings.train, settings.seed, state):
+    for latest in fit(
+        objective.to(device), batches, lambda: validation_score(held_out()), settings.train, settings.seed, state
+    ):
         checkpoint(latest)
         history = latest["history"]
     return network.cpu(), classes, history
@@ -81,14 +89,3 @@ def _standardise(standardiser: Standardiser, runs: Iterable[Tensor]) -> None:
     standardiser.scale.copy_(
         1 / ((squares / count - (total / count) ** 2).clamp(min=0).sqrt() + standardiser.least_spread)
     )
-
-
-def _score(held_out: HeldOut) -> float:
-    """Average precision for lesion tiles; with tiles of one sort only, the mean probability given to it."""
-    own = [np.column_stack([lesion_score(p), label > NORMAL])[label != UNLABELLED] for p, label in held_out]
-    score, lesion = np.concatenate([np.empty((0, 2)), *(part for parts in gather(own) for part in parts)]).T
-    if not len(score):
-        raise InputError("No validation patient has a labelled tile. Check the lesions' places, or the split.")
-    if lesion.all() or not lesion.any() or not np.isfinite(score).all():
-        return float(1 - np.abs(score - lesion).mean())
-    return average_precision(score, lesion)

@@ -14,13 +14,17 @@ CHANNELS = st.sampled_from([16, 48])
 @given(st.integers(1, 4), CHANNELS, CHANNELS, st.integers(1, 45), st.integers(1, 45))
 def test_values_and_gradients_are_those_of_a_plain_convolution(images, channels, outputs, height, width):
     torch.manual_seed(height)
-    shapes = (images, channels, height, width), (outputs, channels, 3, 3), (outputs,)
+    shapes = (images, channels, height, width), (outputs, channels, 3, 3)
     operands = [torch.randn(shape, requires_grad=True) for shape in shapes]
     ours, plain = winograd.Convolution.apply(*operands), F.conv2d(*operands, padding=1)
-    other = torch.randn_like(plain)
-    fused = winograd.convolve(operands[0], winograd.transform_kernels(operands[1].detach()), operands[2], other, True)
+    other, bias = torch.randn_like(plain), torch.randn(outputs)
+    fused = winograd.convolve(operands[0], winograd.transform_kernels(operands[1].detach()), bias, other, True)
     gradients = (torch.autograd.grad(y, operands, other) for y in (ours, plain))
-    for found, expected in [(ours, plain), (fused, (plain + other).relu()), *zip(*gradients, strict=True)]:
+    for found, expected in [
+        (ours, plain),
+        (fused, (plain + bias[:, None, None] + other).relu()),
+        *zip(*gradients, strict=True),
+    ]:
         torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * (1 + expected.abs().max().item()))
 
 

@@ -82,4 +82,4 @@ def test_other_data_get_figures_whose_points_give_the_stated_auc(finished_run, c
     points = [row for row in read_rows(figures / "curves.csv") if row["figure"] == "roc" and "Image" in row["curve"]]
     area = auc(*([float(point[axis]) for point in points] for axis in "xy"))
     assert area == pytest.approx(metrics["image"]["auc"]["value"])
-    assert len(read_rows(tmp_path / "out/cases.csv")) == 10
+    assert len(read_rows(tmp_path / "out/cases.csv")) == 12

@@ -51,7 +51,9 @@ def observe(tasks, device, state, checkpoint):
         torch.manual_seed(0)
         network = make_network(task.settings, 32, CLASSES)
         batches, weights, held_out = feed.labelled(network)
-        objective = CrossEntropy(network, weights) if isinstance(network, MMGCN) else Detection(network, feed.counts)
+        objective = (
+            CrossEntropy(network, weights) if isinstance(network, MMGCN) else Detection.for_counts(network, feed.counts)
+        )
         (batch,) = batches(range(5, 6))
         loss = backward(replicated(objective), batch, 11)
         network.eval()
