@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba import njit, prange, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from torch import Tensor
 
@@ -100,6 +101,9 @@ def _mixer(matrix: np.ndarray) -> Any:
     def mix(context: Any, rows: Any, out: Any, channel: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             vector = ir.VectorType(ir.FloatType(), _LANES)
+            # Fast-math flags would let fresh and cached code round differently.
+            kind, name = ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_LANES}f32"
+            multiply_add = cgutils.get_or_insert_function(builder.module, kind, name)
 
             def address(side: int, row: int) -> Any:
                 array, start, step = (builder.extract_value(arguments[side], field) for field in range(3))
@@ -109,10 +113,10 @@ def _mixer(matrix: np.ndarray) -> Any:
 
             loaded = [builder.load(address(0, row), typ=vector, align=4) for row in range(matrix.shape[1])]
             for row, factors in enumerate(matrix):
-                total = vector([0.0] * _LANES)
-                for column in np.flatnonzero(factors):
-                    term = builder.fmul(loaded[column], vector([float(factors[column])] * _LANES), flags=["fast"])
-                    total = builder.fadd(total, term, flags=["fast"])
+                first, *rest = [(loaded[i], vector([float(factors[i])] * _LANES)) for i in np.flatnonzero(factors)]
+                total = builder.fmul(*first)
+                for term in rest:
+                    total = builder.call(multiply_add, [*term, total])
                 builder.store(total, address(1, row), align=4)
             return context.get_dummy_value()
 
