@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mgscale.datasets.catalog import Image
-from mgscale.evaluate.bootstrap import Bootstrap, ratio
+from mgscale.evaluate.bootstrap import Bootstrap, interval, ratio
 from mgscale.evaluate.findings import Finding, Scored
 from mgscale.geometry import centres, contains
 
@@ -69,17 +69,19 @@ def mark(results: Sequence[Scored], skipped: Sequence[Image]) -> Marks:
     )
 
 
+def found_shares(marks: Marks, bootstrap: Bootstrap) -> np.ndarray:
+    """[rates, draws]: the share of lesions found at each of FALSE_MARKS."""
+    patients, images, lesions = _counts(marks, bootstrap)
+    sweep = bootstrap.sweep(marks.score, marks.hit, patients, np.outer(FALSE_MARKS, images))
+    return sweep.found / np.where(lesions > 0, lesions, np.nan)
+
+
 def sensitivities(marks: Marks, bootstrap: Bootstrap) -> dict[str, Any]:
-    patients = bootstrap.index(image.case for image in marks.images)
-    images = bootstrap.count(patients)[0]
-    lesions = bootstrap.count(bootstrap.index(image.case for image in marks.images for _ in image.lesions))[0]
-    sweep = bootstrap.sweep(marks.score, marks.hit, patients[marks.image], np.outer(FALSE_MARKS, images))
+    shares = zip(FALSE_MARKS, found_shares(marks, bootstrap), strict=True)
     return {
         "images": len(marks.images),
-        "lesions": int(lesions[0]),
-        "sensitivity": {
-            f"{rate:g}": ratio(found, lesions) for rate, found in zip(FALSE_MARKS, sweep.found, strict=True)
-        },
+        "lesions": sum(len(image.lesions) for image in marks.images),
+        "sensitivity": {f"{rate:g}": interval(draws) for rate, draws in shares},
         "threshold": marks.thresholds(),
     }
 
@@ -88,11 +90,13 @@ def at_threshold(marks: Marks, threshold: float | None, bootstrap: Bootstrap) ->
     """What a threshold that was chosen on other patients gives."""
     if threshold is None:
         return None
-    patients, kept = bootstrap.index(image.case for image in marks.images), marks.score >= threshold
-    lesions = bootstrap.count(bootstrap.index(image.case for image in marks.images for _ in image.lesions))[0]
-    false, found = bootstrap.count(patients[marks.image[kept]], marks.hit[kept].astype(np.int64), 2)
-    return {
-        "threshold": threshold,
-        "sensitivity": ratio(found, lesions),
-        "false_marks": ratio(false, bootstrap.count(patients)[0]),
-    }
+    (patients, images, lesions), kept = _counts(marks, bootstrap), marks.score >= threshold
+    false, found = bootstrap.count(patients[kept], marks.hit[kept].astype(np.int64), 2)
+    return {"threshold": threshold, "sensitivity": ratio(found, lesions), "false_marks": ratio(false, images)}
+
+
+def _counts(marks: Marks, bootstrap: Bootstrap) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each mark's patient, and the images and the lesions in each draw."""
+    patients = bootstrap.index(image.case for image in marks.images)
+    lesions = bootstrap.index(image.case for image in marks.images for _ in image.lesions)
+    return patients[marks.image], bootstrap.count(patients)[0], bootstrap.count(lesions)[0]
