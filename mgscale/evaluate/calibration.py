@@ -101,7 +101,7 @@ def _with_tile_curves(
 def _joint_odds(views: Sequence[Scored]) -> list[float | None]:
     if any(view.p_malignant is None for view in views):
         return [None] * len(views)
-    odds = log_odds([view.p_malignant for view in views])
+    odds = log_odds(np.array([view.p_malignant for view in views]))
     return (_OWN_VIEW * odds + (1 - _OWN_VIEW) * odds.mean()).tolist()
 
 

@@ -42,7 +42,7 @@ def evaluate(
     whole, lost = (results, skipped) if protocol == "patient" else ([], [])
     marks = froc.mark(whole, lost)
     left_out = len(results) - sum(result.image.fully_located for result in whole)
-    metrics = {
+    metrics: dict[str, Any] = {
         "protocol": protocol,
         "patients": len({image.case for image in images}),
         "images": len(images),

@@ -20,7 +20,7 @@ def doubt(result: Scored) -> float:
 
 def write_suggestions(results: Iterable[Scored], path: Location) -> list[str]:
     """Returns the images' names, most doubtful first."""
-    rows = [[r.image.name, r.image.patient, r.image.study, r.image.side, r.image.view, doubt(r)] for r in results]
-    rows.sort(key=lambda row: row[-1], reverse=True)
+    ranked = sorted(((result.image, doubt(result)) for result in results), key=lambda pair: -pair[1])
+    rows = ([image.name, image.patient, image.study, image.side, image.view, own] for image, own in ranked)
     write_csv(path, ["image", "patient", "study", "side", "view", "doubt"], rows)
-    return [str(row[0]) for row in rows]
+    return [image.name for image, _ in ranked]

@@ -14,7 +14,6 @@ from torch import nn
 from mgscale import stopping
 from mgscale.errors import Diverged
 from mgscale.files import stable_hash
-from mgscale.models.batch import Batch
 from mgscale.ranks import gather
 from mgscale.settings import TrainSettings
 from mgscale.train.step import backward, replicated
@@ -26,7 +25,7 @@ _STEPS_BETWEEN_STOPS = 4  # the ranks must agree to stop, which makes each wait 
 class Batches(Protocol):
     steps: int  # in an epoch
 
-    def __call__(self, steps: range) -> Iterator[Batch]: ...
+    def __call__(self, steps: range) -> Iterator[Any]: ...
 
 
 def fit(

@@ -19,8 +19,8 @@ def balancing_weights(counts: np.ndarray) -> np.ndarray:
 
     A lesion tile of unknown class weighs as much as the average one.
     """
-    weights = 1 / np.maximum(counts, 1)
-    weights[ANY_LESION] = max(np.count_nonzero(counts[NORMAL + 1 : ANY_LESION]), 1) / max(counts[NORMAL + 1 :].sum(), 1)
+    weights, lesions = 1 / np.maximum(counts, 1), counts[NORMAL + 1 :].sum().clip(1)
+    weights[ANY_LESION] = max(np.count_nonzero(counts[NORMAL + 1 : ANY_LESION]), 1) / lesions
     weights[UNLABELLED] = 0
     return weights / weights[NORMAL]
 

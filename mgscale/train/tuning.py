@@ -118,7 +118,7 @@ def _pictures(task: Task, patients: set[str], network: Network) -> Iterator[tupl
             lesions = [lesion for lesion in entry.image.lesions if lesion.box and not lesion.in_background]
             picture = Picture(
                 shrink(pixels, grid.tile_px),
-                entry.frame.to_working([lesion.box for lesion in lesions]) * TILE_PX / grid.tile_px,
+                entry.frame.to_working(np.array([lesion.box for lesion in lesions])) * TILE_PX / grid.tile_px,
                 np.array([lesion_label(lesion.kind, lesion.pathology) for lesion in lesions]),
                 NORMAL if normal.any() else UNLABELLED,
                 centres(Grid(0, TILE_PX).boxes(cells)),

@@ -22,7 +22,7 @@ def with_weak_labels(graph: TileGraph, images: Sequence[Image], taught: Sequence
         SOMEWHERE | (possible(["normal", *_names(image)]) & allowed or ANY_LESION) if image.unplaced else UNLABELLED
         for image in images
     ]
-    return replace(graph, label=graph.label | np.repeat(np.uint8(labels), np.diff(graph.image_starts)))
+    return replace(graph, label=graph.label | np.repeat(np.array(labels, np.uint8), np.diff(graph.image_starts)))
 
 
 def _names(image: Image) -> list[str]:
