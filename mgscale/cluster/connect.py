@@ -95,8 +95,10 @@ def _init(address: str, **options: Any) -> None:
 def _join(address: str) -> None:
     import ray
 
+    if "://" in address:
+        raise InputError(f"Give Ray's address as HOST:PORT or auto, not {address}. From afar, use `ray job submit`.")
     try:
-        if "://" not in address and ":" in address:
+        if ":" in address:
             # Ray itself retries a closed port for minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()

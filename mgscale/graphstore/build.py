@@ -44,6 +44,7 @@ def build_graph(store: Store, settings: GraphSettings, split: dict[str, str]) ->
     shared = ray.put(Store(store.root, store.contents.model_copy(update={"graphs": {}, "earlier": ()})))
     shards = [[entry.image for entry in entries] for entries in store.shard_entries]
     missing = [n for n in range(len(shards)) if f"edges-{n}" not in done]
+    cluster.wait_for(cluster.Allocation(1, 1, 0))
     with progress.bar("Graph", len(missing) + len(shards) * settings.spanning) as advance:
 
         def results(pending: Sequence[Any]) -> list[Any]:

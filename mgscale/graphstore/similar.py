@@ -21,6 +21,9 @@ _RECALL_QUERIES = 300
 # Enough above 0.9 that the sample's error does not matter.
 _WANTED_RECALL = 0.93
 
+# Faiss would find one patient's lists without BLAS, at several times the cost.
+faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 16 * _REDUCED_WIDTH)
+
 
 @dataclass(frozen=True)
 class Features:

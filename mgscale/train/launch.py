@@ -32,6 +32,8 @@ RankFunction = Callable[[torch.device, State | None, Callable[[State], None]], R
 _RETRIES = 2  # in a row, without an epoch gained
 _POLL_S = 0.2
 _CHECKPOINT_GRACE_S = 60
+# The loop keeps freed memory, and would keep it in each of the heaps that glibc has by then made for Ray's threads.
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 def launch(
@@ -99,6 +101,7 @@ def _attempt(
             ),
             run_config=ray.train.RunConfig(
                 storage_path=records,
+                worker_runtime_env={"env_vars": _ONE_HEAP},
                 failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
             ),
         )
