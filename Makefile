@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test faults lint
+.PHONY: install demo test faults rehearsal lint
 
 install: $(VENV)/installed
 
@@ -19,6 +19,9 @@ test: install
 
 faults: install
 	$(BIN)/pytest -m faults
+
+rehearsal: install
+	PATH="$(abspath $(BIN)):$$PATH:/usr/sbin" deploy/rehearsal/run.sh
 
 lint: install
 	$(BIN)/ruff check .
