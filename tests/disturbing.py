@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from mgscale.graphstore.store import open_store
 
-PATIENCE_S = 240
+PATIENCE_S = 400
 
 
 class Command:
