@@ -31,6 +31,7 @@ _RESULTS = (
     "metrics.json",
     "report.html",
     "cases.csv",
+    "suggestions.csv",
     "figures",
     "tensorboard",
 )

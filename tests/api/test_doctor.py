@@ -1,6 +1,9 @@
 import shutil
 
+import pytest
 from commands import damage, mgscale
+
+from mgscale import api, cluster
 
 
 def test_doctor_passes_this_machine(private_ray, weights):
@@ -8,6 +11,13 @@ def test_doctor_passes_this_machine(private_ray, weights):
     assert outcome.status == 0, outcome.out
     names = [line.split()[1] for line in outcome.out.splitlines()]
     assert names == ["versions", "devices", "decoders", "scratch", "weights", "cluster"]
+
+
+@pytest.mark.faults
+def test_doctor_checks_each_node_of_a_cluster_that_it_joined(private_ray, monkeypatch):
+    monkeypatch.setattr(cluster, "is_private", lambda: False)
+    on_node = [(check.name.split()[1], check.ok) for check in api.doctor() if " " in check.name]
+    assert on_node == [(name, True) for name in ("versions", "devices", "decoders", "scratch")]
 
 
 def test_doctor_names_weights_that_cannot_be_read(private_ray, tmp_path):
