@@ -32,7 +32,7 @@ def is_loopback(text):
 @pytest.mark.skipif(not can_make_namespaces(), reason="needs root, iproute2 and strace")
 def test_a_run_binds_and_connects_to_loopback_only(weights, tmp_path):
     write_collection(tmp_path / "data" / "manifest.csv", patients=10, spacing_mm=0.5)
-    (tmp_path / "short.toml").write_text("[train]\nepochs = 2\n")
+    (tmp_path / "short.toml").write_text("[train]\nepochs = 2\n[tune]\nsteps = 1\n")
     run = [sys.executable, "-m", "mgscale", "run", "data", "--out", "run", "--workers", "2", "--config", "short.toml"]
     calls = "trace=bind,listen,connect,sendto,sendmsg,sendmmsg"
     traced = [
