@@ -37,7 +37,9 @@ def dicom_results(result: Scored, breast: np.ndarray, grid: Grid) -> dict[str, D
     """The `segmentation` and the `overlay`. Raises `ImageError` if the source cannot be referred to."""
     image = result.image
     with locate(image.path).open("rb") as stream:
-        source = dcmread(stream, True, force=True, specific_tags=[*_JOINING, *_REFERENCE, *_OF_PIXELS])
+        source = dcmread(
+            stream, stop_before_pixels=True, force=True, specific_tags=[*_JOINING, *_REFERENCE, *_OF_PIXELS]
+        )
     if missing := [keyword for keyword in _REFERENCE if not source.get(keyword)]:
         raise ImageError(f"it has no {missing[0]}")
     heat = result.tiles.frame.on_source(heat_map(result, grid), image.width, image.height)
