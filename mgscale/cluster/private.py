@@ -3,8 +3,12 @@
 import os
 import secrets
 import socket
+import subprocess
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -68,6 +72,7 @@ def privately() -> Iterator[None]:
 
     try:
         with (
+            _reaped(),
             mock.patch.dict(os.environ, environment),
             mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             # With the dashboard off, this server does nothing but ask cloud metadata addresses who hosts it.
@@ -80,3 +85,22 @@ def privately() -> Iterator[None]:
             yield
     finally:
         reread_environment()
+
+
+@contextmanager
+def _reaped() -> Iterator[None]:
+    """Start Ray's processes in a group of their own, which Ray's reaper kills once this process lets go or dies.
+
+    Else its agents outlive a killed command by a minute, and a SIGTERM to the command's group leaves no time to save.
+    """
+    from ray._private import ray_process_reaper, services
+
+    command = [sys.executable, "-I", "-S", ray_process_reaper.__file__]
+    quiet: dict[str, Any] = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
+    reaper = subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0, **quiet)
+    try:
+        with mock.patch.object(services, "ConsolePopen", partial(services.ConsolePopen, process_group=reaper.pid)):
+            yield
+    finally:
+        # It takes a second, for which nobody need wait.
+        threading.Thread(target=reaper.communicate, daemon=True).start()
