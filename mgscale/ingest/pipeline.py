@@ -1,6 +1,7 @@
 """The Ray Data pipeline: decode tasks on CPUs feed encoder actors, on GPUs where there are any."""
 
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,6 +14,7 @@ from ray.data._internal.execution.backpressure_policy import (
     ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY,
     BackpressurePolicy,
 )
+from ray.util.annotations import RayDeprecationWarning
 
 from mgscale.cluster.capacity import Allocation, patience_s, wait_for
 from mgscale.errors import MgscaleError
@@ -49,15 +51,17 @@ def stream(
     reserved = int(allocation.cpus // 2) or allocation.cpus / 2
     with ray.data.DataContext.current(context):
         dataset = ray.data.from_items([_pack(item) for item in items], override_num_blocks=len(items))
-    dataset = dataset.map(_apply, fn_args=[decode], num_cpus=min(1, 0.99 * reserved), max_retries=_RETRIES)
-    dataset = dataset.map(
-        _Actor,
-        fn_constructor_args=[make_encoder, allocation.threads],
-        compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
-        num_cpus=reserved,
-        num_gpus=allocation.gpus,
-        max_task_retries=_RETRIES,
-    )
+    # Ray deprecates these limits on retries, but has no others yet.
+    with warnings.catch_warnings(action="ignore", category=RayDeprecationWarning):
+        dataset = dataset.map(_apply, fn_args=[decode], num_cpus=min(1, 0.99 * reserved), max_retries=_RETRIES)
+        dataset = dataset.map(
+            _Actor,
+            fn_constructor_args=[make_encoder, allocation.threads],
+            compute=ray.data.ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=2),
+            num_cpus=reserved,
+            num_gpus=allocation.gpus,
+            max_task_retries=_RETRIES,
+        )
     for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for result in map(pickle.loads, batch["pickled"].to_pylist()):
             if isinstance(result, Exception):

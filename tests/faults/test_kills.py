@@ -60,7 +60,7 @@ def test_a_driver_killed_in_each_stage_resumes(small_job, undisturbed, tmp_path)
     run, shards = tmp_path / "run", set()
     stages = {
         "ingest": lambda: finished_shards(run),
-        "graph": lambda: (run / "split.csv").exists() and command.processes("ray::_write_own"),
+        "graph": lambda: any((run / "store" / "edges").glob("*")),
         "train": lambda: has_checkpoint(run),
         "evaluate": lambda: (run / "model").exists(),
     }
