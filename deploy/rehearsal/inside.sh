@@ -33,6 +33,7 @@ host worker 192.0.2.12
 unshare --mount sh -c 'exec 3<"$(command -v weed)" && mount -t tmpfs none /tmp && exec /dev/fd/3 "$@"' weed \
     server -dir="$HOME/s3" -ip=127.0.0.1 -ip.bind=0.0.0.0 -s3 -master.volumeSizeLimitMB=64 -volume.max=50 \
     -master.electionTimeout=1s &>"$HOME/weed.log" &
+for _ in $(seq 120); do (: </dev/tcp/192.0.2.1/8333) 2>/dev/null && break || sleep 1; done
 python deploy/rehearsal/results.py upload "$HOME/data" "s3://rehearsal/synthetic scans"
 
 step "ray up"
