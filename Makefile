@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test faults rehearsal lint
+.PHONY: install demo test slow rehearsal lint
 
 install: $(VENV)/installed
 
@@ -17,8 +17,8 @@ demo: install
 test: install
 	$(BIN)/pytest
 
-faults: install
-	$(BIN)/pytest -m faults
+slow: install
+	$(BIN)/pytest -m slow
 
 rehearsal: install
 	PATH="$(abspath $(BIN)):$$PATH:/usr/sbin" deploy/rehearsal/run.sh

@@ -13,7 +13,7 @@ def test_doctor_passes_this_machine(private_ray, weights):
     assert names == ["versions", "devices", "decoders", "scratch", "weights", "cluster"]
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_doctor_checks_each_node_of_a_cluster_that_it_joined(private_ray, monkeypatch):
     monkeypatch.setattr(cluster, "is_private", lambda: False)
     on_node = [(check.name.split()[1], check.ok) for check in api.doctor() if " " in check.name]

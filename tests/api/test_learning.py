@@ -33,6 +33,7 @@ def test_predict_states_what_a_model_was_calibrated_on(finished_run, collection,
     assert found["sensitivity"]["value"] >= 0.9
 
 
+@pytest.mark.slow
 def test_folds_predict_together_with_their_tuned_encoders(finished_run, tmp_path):
     (tmp_path / "short.toml").write_text("[tune]\nsteps = 2\n[train]\nepochs = 4\n")
     options = "--preset", "default", "--config", tmp_path / "short.toml", "--folds", 2

@@ -134,7 +134,7 @@ def test_only_added_changed_and_damaged_images_are_embedded(run, finished_run, d
     assert mgscale("doctor", old.root).status == 0
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_run_on_grown_data_keeps_its_split_and_its_earlier_model(private_ray, tmp_path):
     """Also with `similar` edges, whose models need the store as it was."""
     data, run = tmp_path / "data", tmp_path / "run"
@@ -159,7 +159,7 @@ def test_a_run_on_grown_data_keeps_its_split_and_its_earlier_model(private_ray, 
     assert [check.ok for check in api.verify(run)] == [True] * 3
 
 
-@pytest.mark.faults
+@pytest.mark.slow
 def test_a_store_built_in_steps_trains_as_a_fresh_one(private_ray, tmp_path):
     data, settings = tmp_path / "data", api.Settings(preset="fast", train={"epochs": 3})
     write_collection(data / "manifest.csv", patients=50, spacing_mm=0.75)  # enough for two in a shard

@@ -10,7 +10,7 @@ from disturbing import Command, assert_same
 
 from mgscale.graphstore.store import open_store
 
-pytestmark = [pytest.mark.faults, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from mgscale.ranks import gather, rank_and_world
 from mgscale.train.checkpoints import load_state
 from mgscale.train.launch import launch
 
-pytestmark = [pytest.mark.faults, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ENCODER, TRAINER = "ray::MapWorker", "ray::RayTrainWorker"
 

@@ -17,7 +17,7 @@ from mgscale.datasets.manifest import write_manifest
 from mgscale.datasets.synthetic import write_collection
 from mgscale.graphstore.store import open_store
 
-pytestmark = [pytest.mark.faults, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 SMALL_MASSES = """
 extractor.backbones = [{name = "resnet18.tv_in1k", px = 64, stages = [2, 3]}]
