@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from mgscale.classes import MALIGNANT_CLASSES, NORMAL, UNLABELLED
+from mgscale.classes import BY_PATHOLOGY, NORMAL, UNLABELLED
 from mgscale.datasets.catalog import malignancy
 from mgscale.evaluate import froc
 from mgscale.evaluate.findings import Scored, Tiles, by_tile, score_image
@@ -15,7 +15,6 @@ from mgscale.geometry import Grid
 from mgscale.models.calibration import Calibration, Curve
 
 _OWN_VIEW = 0.3  # an image's own share in its decision; the rest goes to the mean of its breast's views
-_MALIGNANT = sum(1 << index for index in MALIGNANT_CLASSES)
 _PRIOR_SPREAD = np.array([0.7, 3.0])  # of the slope around 1 and the offset around 0, for few validation patients
 
 
@@ -48,7 +47,9 @@ def calibrate(breasts: Sequence[Sequence[Reading]], grid: Grid, classes: Sequenc
     known, classified = label != UNLABELLED, (np.bitwise_count(label) == 1) & (label != NORMAL)
     curves = Calibration(
         tile=fit_curve(lesion_odds(probabilities[known]), label[known] != NORMAL),
-        malignant=fit_curve(malignant_odds(probabilities[classified]), label[classified] & _MALIGNANT > 0),
+        malignant=fit_curve(
+            malignant_odds(probabilities[classified]), label[classified] & BY_PATHOLOGY["malignant"] > 0
+        ),
     )
 
     raw = [_with_tile_curves(views, grid, classes, curves) for views in breasts]

@@ -19,11 +19,12 @@ View = tuple[Tiles, Outputs, Outputs | None]  # an image, as its graph network a
 
 
 class PixelReader:
-    """The model's tuned encoders, if it has any."""
+    """The model's tuned encoders, if it has any and validation left them a say."""
 
     def __init__(self, model: Model) -> None:
-        self._tile_px = model.card.grid.tile_px
-        self._encoders = [TunedEncoder(member.tuned, default_device()) for member in model.members if member.tuned]
+        self._tile_px, saved = model.card.grid.tile_px, model.card.calibration
+        heard = model.members if saved is None or saved.tuned_share else ()
+        self._encoders = [TunedEncoder(member.tuned, default_device()) for member in heard if member.tuned]
 
     def __bool__(self) -> bool:
         return bool(self._encoders)

@@ -4,15 +4,14 @@ Ray Train rewrites its own index of checkpoints in place, so an ill-timed kill w
 """
 
 import io
-from typing import Any
 
 import torch
 
 from mgscale.errors import MgscaleError
 from mgscale.files import checksum, remove, write_bytes
 from mgscale.locations import Location, files_under
+from mgscale.train.loop import State
 
-State = dict[str, Any]
 _PREFIX = "epoch-"
 
 

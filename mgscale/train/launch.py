@@ -24,7 +24,8 @@ from mgscale.errors import MgscaleError
 from mgscale.locations import Location
 from mgscale.ranks import rank_and_world
 from mgscale.train.backend import torch_config
-from mgscale.train.checkpoints import State, load_state, save_state
+from mgscale.train.checkpoints import load_state, save_state
+from mgscale.train.loop import State
 
 Result = TypeVar("Result")
 RankFunction = Callable[[torch.device, State | None, Callable[[State], None]], Result]
