@@ -11,6 +11,10 @@ class Diverged(MgscaleError):
     """The loss is not finite."""
 
 
+class OutOfDeviceMemory(MgscaleError):
+    """A training batch does not fit on the GPU."""
+
+
 class StorageError(MgscaleError):
     """A server of files fails or refuses. It is no `OSError`, so that it is never taken for a fault of one file."""
 

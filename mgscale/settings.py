@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import tomli_w
@@ -59,6 +60,8 @@ class PretrainSettings(Record):
 class TuneSettings(Record):
     steps: int | None = Field(None, ge=0)  # by default they follow from the number of lesions and the device
     learning_rate: float = Field(6e-4, gt=0)
+    second_look: bool = True
+    second_look_weights: str = ""  # DenseNet201's, as a .safetensors file, instead of those on Hugging Face
 
 
 class TrainSettings(Record):
@@ -156,6 +159,23 @@ class Settings(Recipe):
     def takes_image_labels(self) -> bool:
         """Whether lesions without a place can teach."""
         return self.train.network == "residual" and self.split.by == "patient"
+
+    @property
+    def tunes(self) -> bool:
+        """Under a split by tile, crops would show held-out tiles with their labels."""
+        return self.tune.steps != 0 and self.takes_image_labels and self.ingest.mode != "own"
+
+    def shareable(self) -> Self:
+        """Without the paths of weight files, which may name a person or a machine."""
+        ingest = self.ingest.model_copy(update={"weights": Path(self.ingest.weights).name})
+        tune = self.tune.model_copy(update={"second_look_weights": Path(self.tune.second_look_weights).name})
+        return self.model_copy(update={"ingest": ingest, "tune": tune})
+
+    def with_half_batch(self) -> Self | None:
+        """None if the batch is a single patient or tile."""
+        name = "batch_patients" if self.train.batches == "patients" else "batch_tiles"
+        half = getattr(self.train, name) // 2
+        return self.model_copy(update={"train": self.train.model_copy(update={name: half})}) if half else None
 
     def over(self, defaults: dict[str, Any]) -> "Settings":
         """These settings, with `defaults` for whatever neither they nor their preset state."""

@@ -15,10 +15,11 @@ from mgscale.datasets.discover import Data, load_catalog
 from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored
 from mgscale.evaluate.privacy import skip_causes
-from mgscale.files import checksum_json, checksum_path
+from mgscale.files import MARKER, checksum_json, checksum_path, in_threads
 from mgscale.folders import claim, read_marker, update_marker
 from mgscale.graphstore.store import Store, open_store
-from mgscale.locations import Location, Where, file_stamp, follow, locate
+from mgscale.lease import LOCK
+from mgscale.locations import Location, Where, file_stamp, files_under, follow, locate
 
 if TYPE_CHECKING:
     from torch import nn
@@ -35,10 +36,12 @@ def predict(
     encoder: "nn.Module | None" = None,
     workers: int | None = None,
     address: str | None = None,
+    again: bool = True,
 ) -> list[Scored]:
     """Read images with a model, or with a run's, and write the tables, overlays and case browser into `out`.
 
-    The work stays in this process unless `workers` or `address` is given.
+    The work stays in this process unless `workers` or `address` is given. Without `again`, a folder that holds these
+    results already is left as it is, and none are returned.
     """
     from mgscale.predict.outputs import image_writer
     from mgscale.predict.tables import write_skipped, write_tables
@@ -49,11 +52,17 @@ def predict(
     folder, (loaded, images, identity) = locate(out), _model_and_images(model, data, store, encoder)
     progress.say(describe(loaded.card))
     gallery = Gallery(images, loaded.card.grid, suspect_first=True)
-    with claim(folder, "predictions", identity), image_writer(folder, images, loaded.card.grid) as write:
-        results, images = _read(loaded, images, workers, address, write, gallery.add)
-        write_tables(results, folder)
-        write_skipped(images, folder)
-        write_predictions(folder, loaded.card, images, gallery)
+    with claim(folder, "predictions", identity):
+        if not again and (read_marker(folder) or {}).get("finished") == _outputs(folder):
+            progress.say(f"{folder} already holds these results. Remove its report.html to have them made again.")
+            return []
+        with image_writer(folder, images, loaded.card.grid) as write:
+            results, images = _read(loaded, images, workers, address, write, gallery.add)
+            write_tables(results, folder)
+            write_skipped(images, folder)
+            write_predictions(folder, loaded.card, images, gallery)
+        if not any(image.failed for image in images):
+            update_marker(folder, finished=_outputs(folder))
     # Only now, so that the results of the good images are not lost.
     refuse_many_failures(images)
     return results
@@ -128,6 +137,12 @@ def suggest(run: Where) -> list[str]:
                 results.append(result)
                 advance()
         return write_suggestions(results, folder / "suggestions.csv")
+
+
+def _outputs(folder: Location) -> str:
+    """Changes when a file in the folder does."""
+    names = [name for name in files_under(folder) if name not in (MARKER, LOCK)]
+    return checksum_json([__version__, names, in_threads(file_stamp, [folder / name for name in names])])
 
 
 def evaluate_run(folder: Location) -> dict[str, Any]:

@@ -153,6 +153,11 @@ def _train(
         write_csv(folder / "folds.csv", ["patient", "fold"], sorted(folds))
     write_skipped(store.images, folder)
     remove(folder / "model")  # without its card, which an interrupted upload leaves out
+    lessons = None
+    if settings.tunes and settings.tune.second_look and not (start and start.model.card.second_look):
+        from mgscale.masses.second_look_fitting import Lessons
+
+        lessons = Lessons.of(store, splits, settings)
     start_ray()
     try:
         model = train_model(store, splits, settings, folder, workers, start.model if start else None)
@@ -160,6 +165,7 @@ def _train(
         # They would only diverge again, and would tie the folder to these settings.
         remove(folder / CHECKPOINTS)
         raise
+    model = lessons.taught_to(model, workers) if lessons else model
     save_model(calibrated(model, store, splits), folder / "model")
     remove(folder / CHECKPOINTS)
 

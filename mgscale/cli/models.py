@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, echo
 
 from mgscale.cli.options import Address, BiradsCut, Data, Model, Out, Spacing, Subset, TrainingStore, Workers
+from mgscale.heap import keep_freed_memory
 
 _SUGGESTIONS_SHOWN = 20
 
@@ -24,6 +25,7 @@ def evaluate(
     address: Address = None,
 ) -> None:
     """Score a run on its test patients, or a model on other labelled data."""
+    keep_freed_memory()
     from mgscale import api
 
     sources = api.Sources(data, spacing, subset, birads_cut) if data else None
@@ -42,12 +44,13 @@ def predict(
     address: Address = None,
 ) -> None:
     """Find lesions in new images."""
+    keep_freed_memory()
     _load_for_good("mgscale.api", "mgscale.predict.images")
     from mgscale import api
 
     sources = api.Sources(data, spacing, subset, birads_cut)
-    results = api.predict(model, sources, out, store=store, workers=workers, address=address)
-    echo(f"Images read: {len(results)}. Results, for research only: {out}")
+    if results := api.predict(model, sources, out, store=store, workers=workers, address=address, again=False):
+        echo(f"Images read: {len(results)}. Results, for research only: {out}")
     echo(f"Case browser: {out.rstrip('/')}/report.html")
 
 

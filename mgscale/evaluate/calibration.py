@@ -45,7 +45,10 @@ def calibrate(breasts: Sequence[Sequence[Reading]], grid: Grid, classes: Sequenc
     probabilities = np.concatenate([by_tile(reading.probabilities) for reading in readings])
     label = np.concatenate([reading.tiles.label for reading in readings])
     known, classified = label != UNLABELLED, (np.bitwise_count(label) == 1) & (label != NORMAL)
+    annotated = [reading.tiles.image for reading in readings if reading.tiles.image.annotated]
     curves = Calibration(
+        images=len(annotated),
+        lesion_prevalence=float(np.mean([bool(own.lesions) for own in annotated])),
         tile=fit_curve(lesion_odds(probabilities[known]), label[known] != NORMAL),
         malignant=fit_curve(
             malignant_odds(probabilities[classified]), label[classified] & BY_PATHOLOGY["malignant"] > 0
@@ -58,7 +61,6 @@ def calibrate(breasts: Sequence[Sequence[Reading]], grid: Grid, classes: Sequenc
     odds, truth = np.array([pair for pair in pairs if None not in pair], float).reshape(-1, 2).T
     finding, image = fit_curve(log_odds(marks.score), marks.hit), fit_curve(odds, truth > 0)
     marks = replace(marks, score=np.array([finding(log_odds(score)) for score in marks.score]))
-    annotated = [reading.tiles.image for reading in readings if reading.tiles.image.annotated]
     pathologies = [own for _, own in pairs if own is not None]
     return Calibration(
         tile=curves.tile,
@@ -67,8 +69,8 @@ def calibrate(breasts: Sequence[Sequence[Reading]], grid: Grid, classes: Sequenc
         image=image,
         finding_thresholds=marks.thresholds() if marks.hit.any() else {},
         malignancy_threshold=_best_threshold(image(odds), truth > 0),
-        images=len(annotated),
-        lesion_prevalence=float(np.mean([bool(own.lesions) for own in annotated])),
+        images=curves.images,
+        lesion_prevalence=curves.lesion_prevalence,
         malignant_prevalence=float(np.mean(pathologies)) if pathologies else None,
     )
 
@@ -96,7 +98,8 @@ def _with_tile_curves(
     def calibrated(p: np.ndarray) -> np.ndarray:
         return with_odds(p, curves.tile.line(lesion_odds(p)), curves.malignant.line(malignant_odds(p)))
 
-    return [score_image(view.tiles, grid, calibrated(view.probabilities), view.offsets, classes) for view in views]
+    prevalence = curves.lesion_prevalence or 0
+    return [score_image(v.tiles, grid, calibrated(v.probabilities), v.offsets, classes, prevalence) for v in views]
 
 
 def _joint_odds(views: Sequence[Scored]) -> list[float | None]:

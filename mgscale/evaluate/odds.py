@@ -9,6 +9,7 @@ from scipy.special import expit, logit, softmax
 from mgscale.classes import CLASSES, MALIGNANT_CLASSES
 
 _TINY = 1e-300
+_MASSES = [CLASSES.index("mass_malignant"), CLASSES.index("mass_benign")]
 _IS_MALIGNANT = np.isin(range(1, len(CLASSES)), MALIGNANT_CLASSES)
 
 
@@ -29,6 +30,16 @@ def with_odds(probabilities: np.ndarray, lesion: np.ndarray, malignant: np.ndarr
     """A class that was impossible stays so."""
     shift = (malignant - malignant_odds(probabilities))[..., None] * _IS_MALIGNANT
     return _joined(lesion, _kinds(probabilities) + shift)
+
+
+def with_mass_odds(probabilities: np.ndarray, malignant: np.ndarray, share: float) -> np.ndarray:
+    """The log odds that a mass is malignant, moved by `share` towards `malignant` where that is not NaN."""
+    masses = probabilities[..., _MASSES].astype(np.float64)
+    own = _log_sum(masses[..., :1]) - _log_sum(masses[..., 1:])
+    odds = np.where(np.isnan(malignant), own, (1 - share) * own + share * malignant)
+    moved = probabilities.astype(np.float64)
+    moved[..., _MASSES] = masses.sum(axis=-1, keepdims=True) * expit(odds[..., None] * [1, -1])
+    return moved
 
 
 def blend(sources: Sequence[np.ndarray], shares: Sequence[float]) -> np.ndarray:

@@ -1,8 +1,10 @@
 """The Ray Data pipeline: decode tasks on CPUs feed encoder actors, on GPUs where there are any."""
 
 import pickle
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -18,6 +20,7 @@ from ray.util.annotations import RayDeprecationWarning
 
 from mgscale.cluster.capacity import Allocation, patience_s, wait_for
 from mgscale.errors import MgscaleError
+from mgscale.heap import ONE_HEAP, keep_freed_memory
 
 Item = TypeVar("Item")
 Decoded = TypeVar("Decoded")
@@ -42,7 +45,7 @@ def stream(
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_no_progress_timeout_s = _SLOWEST_ITEM_S + patience_s()
     context.max_consecutive_actor_init_deaths = _RETRIES
-    actors = min(allocation.workers, len(items))
+    actors, job = min(allocation.workers, len(items)), uuid.uuid4().hex
     ahead = partial(_DecodeAhead, most=actors * (1 + allocation.threads))
     context.set_config(ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, [*ENABLED_BACKPRESSURE_POLICIES, ahead])
     # Work starts with the first encoder, and the others join as their nodes come up.
@@ -61,12 +64,25 @@ def stream(
             num_cpus=reserved,
             num_gpus=allocation.gpus,
             max_task_retries=_RETRIES,
+            runtime_env=ONE_HEAP,
+            ray_remote_args_fn=lambda: {"name": f"{job}-{uuid.uuid4().hex}"},
         )
-    for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for result in map(pickle.loads, batch["pickled"].to_pylist()):
-            if isinstance(result, Exception):
-                raise result
-            yield result
+    try:
+        for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            for result in map(pickle.loads, batch["pickled"].to_pylist()):
+                if isinstance(result, Exception):
+                    raise result
+                yield result
+    finally:
+        _end_actors(job)
+
+
+def _end_actors(job: str) -> None:
+    """Ray Data would leave them their cores and GPUs for as long as anything, such as a traceback, refers to them."""
+    for name in ray.util.list_named_actors() if ray.is_initialized() else []:
+        if name.startswith(job):
+            with suppress(ValueError):  # it has just ended
+                ray.kill(ray.get_actor(name))
 
 
 def _pack(value: object) -> dict[str, bytes]:
@@ -97,6 +113,7 @@ class _DecodeAhead(BackpressurePolicy):
 
 class _Actor:
     def __init__(self, make_encoder: Callable[[], Callable[[Any], object]], threads: int) -> None:
+        keep_freed_memory()
         self.encoder, self.threads = cache(make_encoder), threads
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:

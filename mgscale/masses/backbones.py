@@ -129,6 +129,6 @@ def weights_file(settings: BackboneSettings) -> Path:
         return from_hub(_config(settings.name).hf_hub_id or settings.name)
     except MgscaleError:
         raise MgscaleError(
-            f"Cannot fetch the weights of {settings.name} from Hugging Face. Check the network, or give this "
-            "backbone `weights`, a local .safetensors file, in --config."
+            f"Cannot fetch the weights of {settings.name} from Hugging Face. Check the network, or name a local "
+            ".safetensors file in --config: as the backbone's `weights` for `masses`, else as tune.second_look_weights."
         ) from None

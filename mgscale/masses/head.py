@@ -14,6 +14,18 @@ LOGIT = "logit"  # of the head's own softmax; it travels with the feature sets
 _LEAST_SPREAD = 1e-6
 
 
+def principal_components(pooled: np.ndarray, widths: Sequence[int], most: int) -> np.ndarray:
+    """[width, components], for centred vectors of backbones so wide.
+
+    Each backbone weighs the same. Components keep their relative sizes, so a ridge damps the small ones most.
+    """
+    spread = pooled.std(axis=0)
+    scale = np.repeat(np.array(widths, np.float32) ** -0.5, widths) / (spread + 1e-3 * spread.mean() + _LEAST_SPREAD)
+    scaled = (pooled - pooled.mean(axis=0)) * scale
+    _, sizes, axes = randomized_svd(scaled, min(most, *pooled.shape), n_iter=4, random_state=0)
+    return scale[:, None] * axes.T / (np.sqrt((sizes**2).mean() / len(pooled)) + _LEAST_SPREAD)
+
+
 class Head(nn.Module):
     """Over tuned backbones it takes their vector, and over frozen ones that vector's principal components."""
 
@@ -44,16 +56,9 @@ class Head(nn.Module):
         return (pooled - self.mean) @ self.components
 
     def fit_components(self, pooled: np.ndarray) -> None:
-        """Each backbone weighs the same. Components keep their relative sizes, so a ridge damps the small ones most."""
-        spread = pooled.std(axis=0)
-        scale = np.repeat(np.array(self.widths, np.float32) ** -0.5, self.widths) / (
-            spread + 1e-3 * spread.mean() + _LEAST_SPREAD
-        )
-        count = min(self.components.shape[1], *pooled.shape)
-        _, sizes, axes = randomized_svd((pooled - pooled.mean(axis=0)) * scale, count, n_iter=4, random_state=0)
-        typical = np.sqrt((sizes**2).mean() / len(pooled)) + _LEAST_SPREAD
+        components = principal_components(pooled, self.widths, self.components.shape[1])
         self.mean.copy_(torch.from_numpy(pooled.mean(axis=0)))
-        self.components[:, :count] = torch.from_numpy(scale[:, None] * axes.T / typical)
+        self.components[:, : components.shape[1]] = torch.from_numpy(components)
 
     @torch.no_grad()
     def fit_standardisation(self, pooled: np.ndarray) -> None:

@@ -21,13 +21,13 @@ class BackboneSettings(Record):
     centre: float = Field(0.5, gt=0, le=1)  # the share of a map's side that is averaged
 
 
+DENSENET = BackboneSettings(name="densenet201.tv_in1k", px=128, stages=(-2, -1))
+
+
 class ExtractorSettings(Record):
     context: float = Field(2, ge=1, le=8)  # the crop's side over the mass's longer side
     backbones: tuple[BackboneSettings, ...] = Field(
-        (
-            BackboneSettings(name="densenet201.tv_in1k", px=128, stages=(-2, -1)),
-            BackboneSettings(name="convnext_tiny.fb_in22k_ft_in1k", px=128, zoom=0.65, stages=(1, 2)),
-        ),
+        (DENSENET, BackboneSettings(name="convnext_tiny.fb_in22k_ft_in1k", px=128, zoom=0.65, stages=(1, 2))),
         min_length=1,
     )
     views: int = Field(4, ge=1, le=8)  # turns and flips of each crop, over which features are averaged

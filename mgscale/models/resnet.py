@@ -62,18 +62,16 @@ class CpuFloatConv(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor, stride: int) -> None:
         super().__init__()
-        self.side, self.stride = weight.shape[-1], stride
-        by_winograd = self.side == 3 and stride == 1
-        kernels = winograd.transform_kernels(weight) if by_winograd else weight.permute(2, 3, 1, 0).flatten(0, 2)
+        self.stride = stride
+        kernels = winograd.transform_kernels(weight, stride) if weight.shape[-1] == 3 else weight.flatten(1)
         self.register_buffer("kernels", kernels.contiguous())
         self.register_buffer("bias", bias)
 
     def forward(self, x: Tensor, residual: Tensor | None = None, relu: bool = True) -> Tensor:
         if self.kernels.ndim == 3:
             return winograd.convolve(x, self.kernels, self.bias, residual, relu)
-        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, *[self.side // 2] * 4))
-        patches = padded.unfold(1, self.side, self.stride).unfold(2, self.side, self.stride).permute(0, 1, 2, 4, 5, 3)
-        y = F.linear(patches.flatten(3), self.kernels.T, self.bias).permute(0, 3, 1, 2)
+        pixels = x.permute(0, 2, 3, 1)[:, :: self.stride, :: self.stride].contiguous()
+        y = F.linear(pixels, self.kernels, self.bias).permute(0, 3, 1, 2)
         y = y if residual is None else y.add_(residual)
         return y.relu_() if relu else y
 
@@ -150,8 +148,8 @@ class GreyResNet(nn.Module):
     def forward(self, grey: Tensor) -> list[Tensor]:
         """Each stage's map, for `grey` [n, 1, height, width] in 0..255 with sides divisible by 4."""
         # On a CPU the stem's large output stays in the cache only one image at a time.
-        x = torch.cat([self.stem(part).to(self.dtype) for part in grey.split(1 if self.onednn else len(grey))])
-        maps = []
+        stems = [self.stem(part).to(self.dtype) for part in grey.split(1 if self.onednn else len(grey))]
+        x, maps = torch.cat(stems) if len(stems) > 1 else stems.pop(), []
         for stage in self.stages:
             x = stage(x)
             maps.append(x)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mgscale.graphstore.store import Store
 
 FORMAT = 1
-_CARD, _ENCODER = "model.json", "encoder.safetensors"
+_CARD, _ENCODER, _LOOK_BACKBONE = "model.json", "encoder.safetensors", "look-backbone.safetensors"
 
 
 class Epoch(Record):
@@ -44,6 +44,7 @@ class Card(Record):
     history: tuple[Epoch, ...]
     best_epoch: int  # counted from 1. With folds, these two are the first's
     tuned: tuple[bool, ...] = (False,)  # for each member, whether it has a tuned encoder
+    second_look: bool = False
     calibration: Calibration | None = None  # None under a split by tile
     validation: dict[str, dict[str, float] | None] = Field(default_factory=dict)  # headline figures, which lean high
 
@@ -54,6 +55,7 @@ class Member:
 
     network: Network
     tuned: Weights | None = None
+    look: Weights | None = None  # the second look's classifier
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Model:
     card: Card
     members: tuple[Member, ...]
     encoder_weights: Weights
+    look_backbone: Weights | None = None
     store: "Store | None" = None  # that it was trained on; needed only where it has `similar` edges
     own_encoder: nn.Module | None = None  # the architecture of a user's encoder, which is code and so is not saved
 
@@ -70,13 +73,15 @@ class Model:
 
 
 def save_model(model: Model, folder: Location) -> None:
+    arrays = {_ENCODER: model.encoder_weights, _LOOK_BACKBONE: model.look_backbone}
     with staged(folder) as partial:
         partial.mkdir()
         for number, member in enumerate(model.members, 1):
             (partial / _file("network", number)).write_bytes(safetensors.torch.save(member.network.state_dict()))
-            if member.tuned:
-                (partial / _file("tuned", number)).write_bytes(safetensors.numpy.save(member.tuned))
-        (partial / _ENCODER).write_bytes(safetensors.numpy.save(model.encoder_weights))
+            arrays |= {_file("tuned", number): member.tuned, _file("look", number): member.look}
+        for name, weights in arrays.items():
+            if weights is not None:
+                (partial / name).write_bytes(safetensors.numpy.save(weights))
         checksums = _checksums(partial, model.card)
         write_json(partial / _CARD, model.card.model_dump(mode="json") | {"checksums": checksums})
 
@@ -106,13 +111,16 @@ def _load(folder: Path, shown: Location) -> Model:
             raise ValueError("its weights do not match their checksums")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The model in {shown} is damaged: {error}. Copy it again.") from None
+
+    def arrays(name: str) -> Weights | None:
+        return safetensors.numpy.load_file(folder / name) if name in checksums else None
+
     members = []
-    for number, tuned in enumerate(card.tuned, 1):
+    for number in range(1, len(card.tuned) + 1):
         network = make_network(card.settings, card.width, card.classes)
         network.load_state_dict(safetensors.torch.load_file(folder / _file("network", number)))
-        weights = safetensors.numpy.load_file(folder / _file("tuned", number)) if tuned else None
-        members.append(Member(network.eval(), weights))
-    return Model(card, tuple(members), safetensors.numpy.load_file(folder / _ENCODER))
+        members.append(Member(network.eval(), arrays(_file("tuned", number)), arrays(_file("look", number))))
+    return Model(card, tuple(members), safetensors.numpy.load_file(folder / _ENCODER), arrays(_LOOK_BACKBONE))
 
 
 def _file(kind: str, member: int) -> str:
@@ -120,5 +128,7 @@ def _file(kind: str, member: int) -> str:
 
 
 def _checksums(folder: Path, card: Card) -> dict[str, str]:
-    names = [_file(kind, n) for n, tuned in enumerate(card.tuned, 1) for kind in ["network", *["tuned"] * tuned]]
-    return {name: checksum_path(folder / name) for name in [*names, _ENCODER]}
+    names = [_ENCODER, *[_LOOK_BACKBONE] * card.second_look]
+    for number, tuned in enumerate(card.tuned, 1):
+        names += [_file(kind, number) for kind in ["network", *["tuned"] * tuned, *["look"] * card.second_look]]
+    return {name: checksum_path(folder / name) for name in names}

@@ -9,6 +9,7 @@ import numpy as np
 from mgscale import progress
 from mgscale.evaluate import froc
 from mgscale.evaluate.calibration import calibrate, score_breast
+from mgscale.evaluate.findings import Scored
 from mgscale.evaluate.headline import headline
 from mgscale.evaluate.metrics import evaluate
 from mgscale.graphstore.store import Store
@@ -27,9 +28,14 @@ def calibrated(model: Model, store: Store, splits: Sequence[Mapping[str, str]]) 
         return model
     breasts = read_validation(model, store, splits)
     share = max(_TUNED_SHARES, key=lambda s: _found(model, breasts, s)) if any(card.tuned) else 0.0
+    if model.look_backbone:
+        without = [[(tiles, graph, own and own._replace(malignant=None)) for tiles, graph, own in b] for b in breasts]
+        if _lesion_auc(model, breasts, share) <= _lesion_auc(model, without, share):
+            members = tuple(replace(member, look=None) for member in model.members)
+            model, breasts = replace(model, members=members, look_backbone=None), without
     curves = calibrate([[reading(*view, share) for view in views] for views in breasts], card.grid, card.classes)
-    curves = curves.model_copy(update={"tuned_share": share})
-    model = replace(model, card=card.model_copy(update={"calibration": curves}))
+    curves, looks = curves.model_copy(update={"tuned_share": share}), model.look_backbone is not None
+    model = replace(model, card=card.model_copy(update={"calibration": curves, "second_look": looks}))
     return replace(model, card=model.card.model_copy(update={"validation": _figures(model, breasts)}))
 
 
@@ -48,12 +54,27 @@ def read_validation(model: Model, store: Store, splits: Sequence[Mapping[str, st
 
 def _found(model: Model, breasts: list[list[View]], share: float) -> int:
     """The lesions found, summed over the usual rates of false marks."""
-    card = model.card
-    readings = ([reading(*view, share) for view in views] for views in breasts)
-    marks = froc.mark(
-        [r for views in readings for r in score_breast(views, card.grid, card.classes, Calibration())], []
-    )
+    marks = froc.mark(_uncalibrated(model, breasts, share), [])
     return sum(int(np.sum(marks.hit & (marks.score >= marks.threshold(rate)))) for rate in froc.FALSE_MARKS)
+
+
+def _lesion_auc(model: Model, breasts: list[list[View]], share: float) -> float:
+    """For malignancy, among the lesions found. Zero unless they have both pathologies."""
+    from sklearn.metrics import roc_auc_score
+
+    pairs = [
+        (pathology == "malignant", finding.p_malignant)
+        for result in _uncalibrated(model, breasts, share)
+        for finding, hit in zip(result.findings, froc.match(result.findings, result.image), strict=True)
+        if hit is not None and (pathology := result.image.lesions[hit].pathology)
+    ]
+    truth, score = np.array(pairs, float).reshape(-1, 2).T
+    return float(roc_auc_score(truth, score)) if len(set(truth)) == 2 else 0
+
+
+def _uncalibrated(model: Model, breasts: list[list[View]], share: float) -> list[Scored]:
+    readings, card = ([reading(*view, share) for view in views] for views in breasts), model.card
+    return [result for views in readings for result in score_breast(views, card.grid, card.classes, Calibration())]
 
 
 def _figures(model: Model, breasts: list[list[View]]) -> dict[str, Any]:

@@ -15,13 +15,13 @@ from mgscale.ingest.plans import group_patients
 from mgscale.ingest.prepare import Breast, prepare_all
 from mgscale.models.encoder import make_encoder
 from mgscale.models.saved import Model
-from mgscale.predict.reading import Outputs, PixelReader, View, read_graph, score_views
+from mgscale.predict.reading import PixelReader, Quarters, View, read_graph, score_views
 from mgscale.predict.stored import graph_of, read_store
 from mgscale.prefetch import prefetch
 
 Prepared = tuple[list[tuple[Image, Breast]], list[Image]]
 # The images of one breast, each with its features and the tuned encoder's reading.
-Views = list[tuple[Image, Breast, np.ndarray, Outputs | None]]
+Views = list[tuple[Image, Breast, np.ndarray, Quarters | None]]
 Embedded = tuple[list[Views], list[Image]]
 _DECODING_THREADS = 2
 # One pass over the training store serves this many new breasts.

@@ -29,7 +29,8 @@ def caveat(metrics: dict[str, Any]) -> str:
 def describe(card: "Card") -> str:
     """What a model is, and for which images its probabilities hold."""
     settings, grid, saved = card.settings, card.grid, card.calibration
-    parts = " with a tuned encoder" * any(card.tuned) + f", from {len(card.tuned)} folds," * (len(card.tuned) > 1)
+    parts = " with a tuned encoder" * any(card.tuned) + " and a second look at masses" * card.second_look
+    parts += f", from {len(card.tuned)} folds," * (len(card.tuned) > 1)
     words = (
         f"A graph network ({settings.train.network}, preset “{settings.preset}”){parts} that reads tiles of "
         f"{grid.tile_px * grid.spacing_mm:.1f} mm at {grid.spacing_mm:.2g} mm a pixel. "

@@ -1,21 +1,22 @@
 """From a store and a split to a trained model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import starmap
-from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
 import torch
 
-from mgscale import __version__
+from mgscale import __version__, progress
+from mgscale.errors import OutOfDeviceMemory
 from mgscale.files import written_locally
 from mgscale.graphstore.store import Store
 from mgscale.locations import Location
 from mgscale.models.saved import Card, Epoch, Member, Model
 from mgscale.ranks import rank_and_world
-from mgscale.settings import Settings
+from mgscale.settings import Settings, differences
 from mgscale.train import tuning
 from mgscale.train.feeds import Task
 from mgscale.train.launch import launch
@@ -40,35 +41,42 @@ def train_model(
     """
     encoder_weights = safetensors.numpy.load_file(store.verified(store.contents.encoder))
     key, known = store.graph_key(settings.graph, splits[0]), start.card.classes if start else ()
-    # Workers share out a batch's patients, or the shards from which it is sampled.
-    useful = settings.train.batch_patients if settings.train.batches == "patients" else len(store.contents.shards)
 
     def train_member(number: int, split: dict[str, str]) -> tuple[Member, tuple[str, ...], list[dict[str, float]]]:
         task = Task(store, store.contents.graphs[key], split, assign_roles(store, split, settings), settings, known)
 
-        def stage(name: str, function: Callable[..., Any], epochs: int, useful: int = useful) -> Any:
+        def stage(name: str, function: Callable[..., Any], epochs: int, useful: int) -> Any:
             name += f"-{number + 1}" if len(splits) > 1 else ""
             logged = partial(_with_curves, function, folder.resolve() / "tensorboard" / name)
             return launch(name.capitalize(), logged, folder / CHECKPOINTS / name, epochs, workers, useful)
 
-        first, tuned = None, None
+        def on_graph(name: str, function: Callable[..., Any], epochs: int, *arguments: object) -> Any:
+            def attempt(own: Settings) -> Any:
+                # Workers share out a batch's patients, or the shards from which it is sampled.
+                useful = own.train.batch_patients if own.train.batches == "patients" else len(store.contents.shards)
+                return stage(name, partial(function, replace(task, settings=own), *arguments), epochs, useful)
+
+            nonlocal settings
+            result, settings = in_batches_that_fit(attempt, settings)
+            return result
+
+        first, tuned, look = None, None, None
         if start:
             parent = start.members[number % len(start.members)]
-            first, tuned = {k: v for k, v in parent.network.state_dict().items() if k != "class_bias"}, parent.tuned
+            first = {name: value for name, value in parent.network.state_dict().items() if name != "class_bias"}
+            tuned, look = parent.tuned, parent.look
         elif settings.pretrain.epochs:
-            first = stage("pretrain", partial(pretrain_rank, task), settings.pretrain.epochs)
-        network, classes, history = stage("train", partial(train_rank, task, first), settings.train.epochs)
+            first = on_graph("pretrain", pretrain_rank, settings.pretrain.epochs)
+        network, classes, history = on_graph("train", train_rank, settings.train.epochs, first)
         if tuning.can_tune(task):
             function = partial(tuning.tune_rank, task, tuned or encoder_weights, network, classes)
             tuned = stage("tune", function, min(tuning.EPOCHS, settings.tune.steps or tuning.EPOCHS), tuning.LANES)
-        return Member(network, tuned), classes, history
+        return Member(network, tuned, look), classes, history
 
     members, classes, (history, *_) = zip(*starmap(train_member, enumerate(splits)), strict=True)
-    # A path to the weights may name a person or a machine, and the model holds the weights anyway.
-    ingest = settings.ingest.model_copy(update={"weights": Path(settings.ingest.weights).name})
     card = Card(
         version=__version__,
-        settings=settings.model_copy(update={"ingest": ingest}),
+        settings=settings.shareable(),
         grid=store.contents.grid,
         width=store.contents.width,
         graph=key,
@@ -79,7 +87,21 @@ def train_model(
         best_epoch=best_epoch(history),
         tuned=tuple(member.tuned is not None for member in members),
     )
-    return Model(card, members, encoder_weights)
+    return Model(card, members, encoder_weights, start.look_backbone if start else None)
+
+
+def in_batches_that_fit(attempt: Callable[[Settings], Any], settings: Settings) -> tuple[Any, Settings]:
+    """The result of the first attempt that a GPU has the memory for, and its settings."""
+    while True:
+        try:
+            return attempt(settings), settings
+        except OutOfDeviceMemory:
+            if not (smaller := settings.with_half_batch()):
+                raise
+            progress.say(
+                f"A GPU ran out of memory, so training goes on with less: {differences(settings, smaller)[0]}."
+            )
+            settings = smaller
 
 
 def _with_curves(

@@ -20,7 +20,8 @@ from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 
 from mgscale import cluster, progress, stopping
-from mgscale.errors import MgscaleError
+from mgscale.errors import MgscaleError, OutOfDeviceMemory
+from mgscale.heap import ONE_HEAP
 from mgscale.locations import Location
 from mgscale.ranks import rank_and_world
 from mgscale.train.backend import torch_config
@@ -33,8 +34,6 @@ RankFunction = Callable[[torch.device, State | None, Callable[[State], None]], R
 _RETRIES = 2  # in a row, without an epoch gained
 _POLL_S = 0.2
 _CHECKPOINT_GRACE_S = 60
-# The loop keeps freed memory, and would keep it in each of the heaps that glibc has by then made for Ray's threads.
-_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 def launch(
@@ -102,7 +101,7 @@ def _attempt(
             ),
             run_config=ray.train.RunConfig(
                 storage_path=records,
-                worker_runtime_env={"env_vars": _ONE_HEAP},
+                worker_runtime_env=ONE_HEAP,
                 failure_config=ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
             ),
         )
@@ -151,9 +150,9 @@ def _on_rank(function: RankFunction[Any], folder: Location, board: _Board, threa
     try:
         return pickle.dumps(function(device, state, checkpoint))
     except torch.OutOfMemoryError:
-        raise MgscaleError(
-            "The GPU ran out of memory in training. Give more --workers, which share each batch, "
-            "or lower the batch size in --config."
+        raise OutOfDeviceMemory(
+            "A GPU ran out of memory in training. Free it of other jobs, or give more --workers, "
+            "which share each batch, and repeat the command."
         ) from None
 
 

@@ -1,8 +1,6 @@
 """Epochs, early stopping, and the state from which they resume."""
 
-import ctypes
 import math
-import platform
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -14,6 +12,7 @@ from torch import nn
 from mgscale import stopping
 from mgscale.errors import Diverged
 from mgscale.files import stable_hash
+from mgscale.heap import keep_freed_memory
 from mgscale.ranks import gather
 from mgscale.settings import TrainSettings
 from mgscale.train.step import backward, replicated
@@ -41,7 +40,7 @@ def fit(
     Asked to stop, it yields the state in the middle of the epoch, and then raises `Stopped`.
     A higher score from `validate` is better. Without it every epoch runs, and the last is kept.
     """
-    _keep_freed_memory()
+    keep_freed_memory()
     optimiser = torch.optim.AdamW(
         objective.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
     )
@@ -87,14 +86,6 @@ def fit(
 def best_epoch(history: list[dict[str, float]]) -> int:
     """Counted from 1. Of equal scores the latest wins, since it has trained longest."""
     return max(((epoch["validation_score"], number) for number, epoch in enumerate(history, 1)), default=(0, 0))[1]
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and faulting them in again would take a third of each step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
-        for option, value in [(trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)]:
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def _epochs_without_gain(history: list[dict[str, float]]) -> int:

@@ -33,10 +33,7 @@ _MOST_STEPS = {"cpu": 3000, "cuda": 30_000}
 
 
 def can_tune(task: Task) -> bool:
-    """Under a split by tile, crops would show held-out tiles with their labels."""
-    settings = task.settings
-    suits = settings.split.by == "patient" and settings.ingest.mode != "own" and settings.train.network == "residual"
-    return settings.tune.steps != 0 and suits and bool(_located(task).total())
+    return task.settings.tunes and bool(_located(task).total())
 
 
 def tune_rank(

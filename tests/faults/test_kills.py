@@ -108,10 +108,13 @@ def test_sigterm_saves_a_checkpoint_that_resumes_on_other_workers(small_job, und
     assert_same(run, undisturbed)
 
 
-def test_an_encoder_that_always_dies_ends_in_a_message(private_ray):
+def test_an_encoder_that_always_dies_ends_in_a_message_and_frees_its_cores(private_ray, monkeypatch):
     dying = partial(partial, os._exit)
-    with pytest.raises(MgscaleError, match="Ray lost a worker"), cluster.session():
+    with pytest.raises(MgscaleError) as failure, cluster.session():
         list(stream([1], int, dying, cluster.allocate(1, 1)))
+    monkeypatch.setenv("MGSCALE_WAIT_MINUTES", "0.5")
+    cluster.wait_for(cluster.allocate(1, 1))
+    assert "Ray lost a worker" in str(failure.value)
 
 
 def test_an_error_on_one_rank_does_not_leave_the_others_waiting(private_ray, tmp_path):

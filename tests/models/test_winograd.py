@@ -28,6 +28,17 @@ def test_values_and_gradients_are_those_of_a_plain_convolution(images, channels,
         torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * (1 + expected.abs().max().item()))
 
 
+@given(st.sampled_from([1, 2]), st.integers(1, 3), st.integers(1, 70), st.integers(1, 90), st.integers(0, 5))
+def test_either_stride_is_exact_on_an_even_background_with_specks(stride, images, height, width, specks):
+    torch.manual_seed(width)
+    x, weight, bias = torch.randn(16, 1, 1).repeat(images, 1, height, width), torch.randn(32, 16, 3, 3), torch.randn(32)
+    x.view(-1)[torch.randint(x.numel(), (specks,))] = 9
+    plain = F.conv2d(x, weight, bias, stride, 1)
+    other = torch.randn_like(plain)
+    found = winograd.convolve(x, winograd.transform_kernels(weight, stride), bias, other)
+    torch.testing.assert_close(found, plain + other, rtol=0, atol=2e-3)
+
+
 def test_a_value_that_is_not_finite_passes_the_relu():
     x = torch.full((1, 16, 4, 4), torch.nan)
     assert winograd.convolve(x, torch.ones(36, 16, 16), torch.zeros(16), relu=True).isnan().all()

@@ -5,7 +5,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from commands import mgscale, read_rows
+from commands import files_of, mgscale, read_rows
 from pydicom import dcmread
 
 
@@ -65,6 +65,10 @@ def test_a_folder_is_reused_only_for_the_same_work(finished_run, all_planted, so
     assert other.status == 2
     assert "Name a new folder" in other.err
     assert contents(out) == first
+    written = files_of(out)
+    assert "already holds these results" in mgscale("predict", finished_run, source, "--out", out).err
+    assert files_of(out) == written
+    next(out.glob("overlays/*")).unlink()
     assert mgscale("predict", finished_run, source, "--out", out).status == 0
     assert contents(out).keys() == first.keys()
     assert contents(out)[out / "findings.csv"] == first[out / "findings.csv"]
