@@ -11,27 +11,16 @@ from pathlib import Path
 import numpy as np
 import torch
 import torchvision
+from full_size import write_images
 from harness import arguments, row, save, seconds
 
-from mgscale.datasets.catalog import Image
-from mgscale.datasets.synthetic import draw_breast, to_dicom
 from mgscale.graphstore.store import Store, open_store
 from mgscale.models.encoder import Encoder
 from mgscale.models.resnet import IMAGENET_MEAN, IMAGENET_STD, fastest_dtype
 from mgscale.models.weights import fetch_weights
 from mgscale.settings import IngestSettings
 
-SPACING_MM, FIELD_MM = 0.05, (155, 260)  # 3,100 x 5,200 pixels, as in CBIS-DDSM
 WEIGHTS = fetch_weights(IngestSettings().weights)
-
-
-def write_images(folder: Path, count: int) -> None:
-    folder.mkdir()
-    for number in range(count):
-        rng, name = np.random.default_rng(number), f"{number:04}.dcm"
-        image = Image(name, "", str(number), "", "LR"[number % 2], "CC", SPACING_MM, SPACING_MM)
-        picture, _ = draw_breast(rng, (SPACING_MM, SPACING_MM), image.side, field_mm=FIELD_MM)
-        to_dicom(picture, image).save_as(folder / name, enforce_file_format=True)
 
 
 def plain_network() -> torch.nn.Module:
@@ -56,7 +45,7 @@ def plain_script(store: Store, out: Path, count: int) -> int:
         boxes = entry.frame.clip(entry.frame.to_source(store.contents.grid.boxes(cells))).round().astype(int)
         crops = torch.stack([resize(pixels[None, y0:y1, x0:x1], [224, 224]) for x0, y0, x1, y1 in boxes])
         batches = (normalize(batch.repeat(1, 3, 1, 1), IMAGENET_MEAN, IMAGENET_STD) for batch in crops.split(16))
-        np.save(out / f"{entry.image.patient}.npy", torch.cat([network(batch) for batch in batches]).numpy())
+        np.save(out / f"{entry.image.name}.npy", torch.cat([network(batch) for batch in batches]).numpy())
         tiles += len(cells)
     return tiles
 
@@ -67,7 +56,7 @@ def _by_image(starts: np.ndarray, cells: np.ndarray) -> list[np.ndarray]:
 
 def whole_job(folder: Path, images: int, peer_images: int) -> Iterator[dict]:
     """Ours is the whole command, with Python's and Ray's start. The peer's imports are not timed."""
-    write_images(folder / "data", images)
+    write_images(folder / "data", range(images))
     os.sync()
     took = {}
     for preset in ("paper", "fast"):

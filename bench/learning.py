@@ -20,7 +20,9 @@ from mgscale.evaluate.metrics import evaluate
 from mgscale.folders import read_marker
 from mgscale.graphstore.store import open_store
 from mgscale.models.saved import Member, load_model
-from mgscale.predict.stored import score_stored
+from mgscale.predict.calibrating import calibrated
+from mgscale.predict.reading import score_views, without_look
+from mgscale.predict.stored import read_stored, score_stored
 from mgscale.predict.suggestions import doubt
 from mgscale.train.feeds import Task
 from mgscale.train.roles import assign_roles
@@ -52,17 +54,26 @@ class Study:
     def trained(self, task: Task, ssl: bool = False):
         network = train_rank(task, self.pretrained() if ssl else None, CPU, None, lambda state: None)[0]
         key = self.store.graph_key(task.settings.graph, self.split)
-        card = self.model.card.model_copy(update={"settings": task.settings, "graph": key, "calibration": None})
-        return replace(self.model, card=card, members=(Member(network),))
+        return self.alone(network, self.model.card.model_copy(update={"settings": task.settings, "graph": key}))
 
     def frozen(self):
-        """The run's model without its tuned encoder."""
-        card = self.model.card.model_copy(update={"calibration": None})
-        return replace(self.model, card=card, members=(Member(self.model.network),))
+        """The run's graph network alone, which is the model of `--preset fast`."""
+        return self.alone(self.model.network, self.model.card)
 
-    def draws(self, model) -> np.ndarray:
+    def alone(self, network, card):
+        card = card.model_copy(update={"tuned": (False,), "calibration": None})
+        model = replace(self.model, card=card, members=(Member(network),), look_backbone=None)
+        return calibrated(model, self.store, [self.split])
+
+    def without_and_with_look(self) -> list[np.ndarray]:
+        """The run's model, whose pixels are read once."""
+        breasts = list(read_stored(self.model, self.store, self.test))
+        both = (without_look(breasts), breasts)
+        return [self.draws(self.model, [r for views in own for r in score_views(self.model, views)]) for own in both]
+
+    def draws(self, model, results: list | None = None) -> np.ndarray:
         """Lesions found at 1 false mark, image AUC and breast AUC, on the same draws of patients for any model."""
-        results = list(score_stored(model, self.store, self.test))
+        results = results or list(score_stored(model, self.store, self.test))
         scored, bootstrap = evaluate(results, [], model.card.classes), Bootstrap(r.image.case for r in results)
         found = froc.found_shares(scored.marks, bootstrap)[froc.FALSE_MARKS.index(1)]
         rankings = (scored.rankings[level] for level in ("image", "breast"))
@@ -72,11 +83,18 @@ class Study:
 def parts(study: Study) -> None:
     base = study.draws(study.frozen())
     print("| Graph network, grid edges |", " | ".join(spell(interval(row)) for row in base), "|", flush=True)
-    models = {"With the tuned encoder": lambda: study.model, "With SSL-MG": lambda: study.trained(study.task(), True)}
-    models |= {name: lambda e=edges: study.trained(study.task(graph={"edges": e})) for name, edges in EDGES.items()}
-    for name, make in models.items():
-        gains = map(interval, study.draws(make()) - base)
-        print(f"| {name} |", " | ".join("{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**g) for g in gains), "|")
+
+    def show(name: str, gains: np.ndarray) -> None:
+        cells = ("{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**interval(row)) for row in gains)
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+    tuned, whole = study.without_and_with_look()
+    show("The whole default model", whole - base)
+    show("With the tuned encoder", tuned - base)
+    show("The second look, over the tuned encoder", whole - tuned)
+    show("With SSL-MG", study.draws(study.trained(study.task(), True)) - base)
+    for name, edges in EDGES.items():
+        show(name, study.draws(study.trained(study.task(graph={"edges": edges}))) - base)
 
 
 def curves(study: Study, picture: Path) -> None:

@@ -13,14 +13,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import numpy as np
+from full_size import write_images
 from harness import arguments, row, save
-from scale_limits import Cost, evict, mgscale
+from limited import Cost, evict, mgscale
 from synthetic_store import Draw, around, write_store
 
 from mgscale import api
-from mgscale.datasets.catalog import Image
-from mgscale.datasets.synthetic import draw_breast, to_dicom
 from mgscale.graphstore.store import commit, open_store
 
 DDSM_IMAGES, SHARD_PATIENTS, LESION_TILES_AN_IMAGE, TRAINING_SHARE = 10_480, 16, 9, 0.7
@@ -115,19 +113,12 @@ def ten_times(options: Namespace, stores: Stores, name: str) -> Iterator[dict]:
 
 
 def ingest_memory(counts: list[int], folder: Path) -> Iterator[dict]:
-    """Synthetic DICOMs of 3,100 x 5,200 pixels. A few breasts are drawn, and each file gets one, shifted."""
-    spacing = 0.05, 0.05
-    pictures = [draw_breast(np.random.default_rng(n), spacing, "L", field_mm=(155, 260))[0] for n in range(4)]
-    data, costs = folder / "dicom", []
-    data.mkdir()
-    for written, count in zip([0, *counts], counts, strict=False):
-        for number in range(written, count):
-            image = Image(f"{number:04}.dcm", "", str(number), "", "L", "CC", *spacing)
-            picture = np.roll(pictures[number % 4], number // 4, axis=0)
-            to_dicom(picture, image).save_as(data / image.name, enforce_file_format=True)
-        costs.append(mgscale("ingest", data, "--store", folder / "ingested", "--preset", "fast"))
+    costs = []
+    for count in counts:
+        manifest = write_images(folder / "dicom", range(count))
+        costs.append(mgscale("ingest", manifest, "--store", folder / "ingested", "--preset", "fast"))
         shutil.rmtree(folder / "ingested")
-    shutil.rmtree(data)
+    shutil.rmtree(folder / "dicom")
     case, (few, many) = f"Ingest of {counts[0]} to {counts[1]} full-size DICOMs: peak memory", costs
     facts = {"few": few._asdict(), "many": many._asdict()}
     yield row(case, many.peak_gb, 1.1 * few.peak_gb, "that of the fewer and a tenth", "GB", 1, **facts)

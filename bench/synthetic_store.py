@@ -1,6 +1,7 @@
 """A store of made-up features on breast-shaped grids, written without images or an encoder."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from mgscale.datasets.catalog import Image, Lesion
 from mgscale.folders import update_marker
 from mgscale.geometry import Frame, Grid
 from mgscale.graphstore import parts
-from mgscale.graphstore.store import Contents, Entry, Shard, Store, commit, put, put_catalog
+from mgscale.graphstore.store import Contents, Entry, Part, Shard, Store, commit, put, put_catalog
 from mgscale.settings import IngestSettings
 
 GRID = Grid(0.1, 128)
@@ -49,10 +50,15 @@ def breast_cells(rng: np.random.Generator, tiles: int) -> np.ndarray:
     return np.argwhere(np.hypot(row + 0.5 - radius, column + 0.5) <= radius).astype(np.int16)
 
 
+@cache
+def _shared(width: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((12, width), np.float32), rng.standard_normal((2, width))
+
+
 def patient_views(number: int, tiles: int, width: int, seed: int, draw: Draw | None = None) -> list[tuple]:
     """Two views, each as (image, cells, features, labels). Lesion tiles lean towards their class's direction."""
-    rng, shared = np.random.default_rng([seed, number]), np.random.default_rng(0)
-    tissues, directions = shared.standard_normal((12, width), np.float32), shared.standard_normal((2, width))
+    rng, (tissues, directions) = np.random.default_rng([seed, number]), _shared(width)
     pathology, views = ("malignant", "benign")[number % 2], []
     for view in ("CC", "MLO"):
         cells = breast_cells(rng, tiles)
@@ -85,10 +91,10 @@ def write_store(
 ) -> Store:
     """A patient's data depend on their number and their entry in `seeds`, and not on the sharding."""
     update_marker(root, kind="store", identity="")
-    written, entries = [], []
+    written, entries, pictures = [], [], cache(partial(_blank_pictures, root))
     for index, numbers in enumerate(np.array_split(range(patients), shards)):
         views = [view for n in numbers for view in patient_views(n, tiles, width, (seeds or {}).get(n, 0), draw)]
-        written.append(_write_shard(root, views))
+        written.append(_write_shard(root, views, pictures(len(views))))
         for image, cells, features, _ in views:
             frame = Frame((0, 0, image.width, image.height), image.width, image.height, False)
             entries.append(Entry(image, features[0].tobytes().hex()[:32], "", index, len(cells), frame))
@@ -97,15 +103,18 @@ def write_store(
     return commit(root, Contents(catalog=put_catalog(root, entries), shards=tuple(written), **fields))
 
 
-def _write_shard(root: Path, views: list[tuple]) -> Shard:
+def _blank_pictures(root: Path, count: int) -> Part:
+    return put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [np.zeros((1, 1), np.uint8)] * count))
+
+
+def _write_shard(root: Path, views: list[tuple], pictures: Part) -> Shard:
     _, cells, features, labels = zip(*views, strict=True)
     label = np.concatenate(labels)
     offsets = np.where(label[:, None] > NORMAL, np.zeros(4, np.float32), np.nan)
-    pictures = [np.zeros((1, 1), np.uint8)] * len(views)
     return Shard(
         tiles=len(label),
         nodes=put(root, "nodes", ".parquet", lambda path: parts.write_nodes(path, cells)),
-        breasts=put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, pictures)),
+        breasts=pictures,
         features=put(root, "features", ".zarr", lambda path: parts.write_features(path, np.concatenate(features))),
         labels=put(root, "labels", ".parquet", lambda path: parts.write_labels(path, label, offsets)),
     )

@@ -14,7 +14,7 @@ from mgscale.locations import Location, follow
 
 FIELD_MM = (130, 180)  # width, height
 WHITE = 4095
-_CASES = [
+CASES = [
     ("mass", "malignant"),
     ("mass", "benign"),
     ("calcification", "malignant"),
@@ -129,7 +129,7 @@ def write_collection(manifest: Location, patients: int = 60, spacing_mm: float =
     images = []
     for number in range(patients):
         rng = np.random.default_rng([seed, number])
-        case, side, depth = _CASES[number % len(_CASES)], "LR"[number % 2], rng.uniform(18, 62)
+        case, side, depth = CASES[number % len(CASES)], "LR"[number % 2], rng.uniform(18, 62)
         for view in ("CC", "MLO"):
             name = f"synthetic-{number:03}-{side}-{view}.dcm"
             path = follow(manifest.parent, name)

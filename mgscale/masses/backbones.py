@@ -92,10 +92,11 @@ class Pooler:
     def __call__(self, crops: np.ndarray) -> np.ndarray:
         """Float32 [n, width], averaged over the views."""
         pooled = [np.empty((0, sum(self.backbones.widths)), np.float32)]
-        for start in range(0, len(crops), _BATCH[self.device.type]):
-            batch = torch.tensor(crops[start : start + _BATCH[self.device.type]], device=self.device)
-            views = [self.backbones(view_of(batch, view)) for view in range(self.backbones.views)]
-            pooled.append(torch.stack(views).mean(0).cpu().numpy())
+        views = self.backbones.views
+        for start in range(0, len(crops), size := _BATCH[self.device.type] // views):
+            batch = torch.tensor(crops[start : start + size], device=self.device)
+            vectors = self.backbones(torch.cat([view_of(batch, view) for view in range(views)]))
+            pooled.append(vectors.unflatten(0, (views, -1)).mean(0).cpu().numpy())
         return np.concatenate(pooled)
 
 

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from mgscale.datasets.catalog import Image, malignancy, usable
 from mgscale.errors import UnsuitableImage
-from mgscale.files import checksum_json, checksum_path
+from mgscale.files import checksum_json, checksum_path, in_threads
 from mgscale.geometry import Box
 from mgscale.locations import locate
 
@@ -61,7 +60,6 @@ def count_left_out(images: Sequence[Image], kept: Collection[Mass]) -> dict[str,
 
 def fingerprint(masses: Sequence[Mass]) -> str:
     """Equal for the same pixels, names and labels, wherever the files lie."""
-    with ThreadPoolExecutor() as pool:
-        contents = list(pool.map(checksum_path, (locate(mass.image.path) for mass in masses)))
+    contents = in_threads(checksum_path, (locate(mass.image.path) for mass in masses))
     images = [(i.name, i.patient, i.split, i.spacing_x, i.spacing_y) for i in (mass.image for mass in masses)]
     return checksum_json([contents, images, [(mass.box, mass.pathology) for mass in masses]])

@@ -15,7 +15,7 @@ from mgscale.evaluate.metrics import evaluate
 from mgscale.graphstore.store import Store
 from mgscale.models.calibration import Calibration
 from mgscale.models.saved import Model
-from mgscale.predict.reading import View, reading, score_views
+from mgscale.predict.reading import View, reading, score_views, without_look
 from mgscale.predict.stored import read_stored
 
 _TUNED_SHARES = (0.65, 0.0)  # the second serves where there were too few lesions to tune on
@@ -29,7 +29,7 @@ def calibrated(model: Model, store: Store, splits: Sequence[Mapping[str, str]]) 
     breasts = read_validation(model, store, splits)
     share = max(_TUNED_SHARES, key=lambda s: _found(model, breasts, s)) if any(card.tuned) else 0.0
     if model.look_backbone:
-        without = [[(tiles, graph, own and own._replace(malignant=None)) for tiles, graph, own in b] for b in breasts]
+        without = without_look(breasts)
         if _lesion_auc(model, breasts, share) <= _lesion_auc(model, without, share):
             members = tuple(replace(member, look=None) for member in model.members)
             model, breasts = replace(model, members=members, look_backbone=None), without

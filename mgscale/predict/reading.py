@@ -76,6 +76,10 @@ def reading(tiles: Tiles, by_graph: Outputs, by_pixels: Quarters | None, tuned_s
     return Reading(tiles, probabilities, by_pixels.offsets)
 
 
+def without_look(breasts: Sequence[Sequence[View]]) -> list[list[View]]:
+    return [[(tiles, graph, own and own._replace(malignant=None)) for tiles, graph, own in views] for views in breasts]
+
+
 def score_views(model: Model, views: Sequence[View]) -> list[Scored]:
     """`views` are those of one breast."""
     card = model.card

@@ -18,7 +18,6 @@ from mgscale.files import stable_hash, write_csv
 from mgscale.geometry import Box, Grid, resize
 from mgscale.graphstore.store import Store
 from mgscale.locations import Location
-from mgscale.predict.breasts import stored_breasts
 from mgscale.predict.overlay import HEAT_RGB, heat_cells
 from mgscale.report.lettering import without_lettering
 
@@ -130,8 +129,9 @@ class Gallery:
 def stored_gallery(store: Store, results: Sequence[Scored]) -> Gallery:
     """Only the pictures that will be shown are read."""
     gallery = Gallery([result.image for result in results], store.contents.grid)
-    for shown in stored_breasts(store, gallery.choose(results)):
-        gallery.add([shown])
+    shown = {result.image.path: result for result in gallery.choose(results)}
+    for entry, _, breast in store.breasts(lambda image: image.path in shown):
+        gallery.add([(shown[entry.image.path], breast)])
     return gallery
 
 

@@ -28,7 +28,7 @@ def write_browsable(
     folder: Location,
     template: str,
     gallery: Gallery,
-    threshold: float | None = None,
+    threshold: float | None,
     judged: bool = True,
     **values: Any,
 ) -> None:

@@ -14,5 +14,5 @@ from mgscale.report.page import write_browsable
 def write_predictions(folder: Location, card: Card, images: Sequence[Image], gallery: Gallery) -> None:
     """`images` are all of the input, with those that were skipped marked."""
     threshold = card.calibration.finding_thresholds.get(HEADLINE_KEY) if card.calibration else None
-    counts = {"read": len(usable(images)), "skipped": skip_causes(images)}
-    write_browsable(folder, "predictions.html", gallery, threshold, True, card=card, **counts)
+    read, skipped = len(usable(images)), skip_causes(images)
+    write_browsable(folder, "predictions.html", gallery, threshold, card=card, read=read, skipped=skipped)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
-from mgscale.datasets.catalog import Image, usable
-from mgscale.datasets.splits import persons
+from mgscale.datasets.catalog import Image
+from mgscale.datasets.splits import cohort
 from mgscale.errors import InputError
 from mgscale.files import stable_hash
 
@@ -13,16 +13,14 @@ def fold_splits(images: Sequence[Image], split: Mapping[str, str], folds: int, s
     """A split for each fold. Annotated training and validation patients take turns to validate; test patients stay."""
     if folds == 1:
         return [dict(split)]
-    person, strata = persons(images), dict[str, set[tuple[str, str]]]()
-    for image in usable(images):
-        if image.annotated and split[image.patient] != "test":
-            strata.setdefault(person[image.patient], set()).update((x.kind, x.pathology) for x in image.lesions)
-    if len(strata) < 2 * folds:
+    people = [person for person in cohort(images) if person.stratum is not None and split[person.patients[0]] != "test"]
+    if len(people) < 2 * folds:
         raise InputError(
-            f"{folds} folds need {2 * folds} annotated patients outside the test; there are {len(strata)}."
+            f"{folds} folds need {2 * folds} annotated patients outside the test; there are {len(people)}."
         )
-    fold = dict(zip(sorted(strata, key=lambda p: (sorted(strata[p]), stable_hash(seed, p))), cycle(range(folds))))
+    people.sort(key=lambda person: (person.stratum, stable_hash(seed, person.patients[0])))
+    fold = {patient: number for person, number in zip(people, cycle(range(folds))) for patient in person.patients}
     return [
-        {p: "test" if name == "test" else "val" if fold.get(person[p]) == own else "train" for p, name in split.items()}
+        {p: "test" if name == "test" else "val" if fold.get(p) == own else "train" for p, name in split.items()}
         for own in range(folds)
     ]

@@ -3,7 +3,7 @@ import pytest
 
 from mgscale.classes import CLASSES
 from mgscale.datasets.catalog import Image, Lesion
-from mgscale.evaluate.findings import Finding, Scored, Tiles, score_image
+from mgscale.evaluate.findings import Finding, Scored, Tiles, image_malignancy, score_image
 from mgscale.evaluate.metrics import evaluate
 from mgscale.geometry import Frame, Grid, to_offsets
 
@@ -62,3 +62,10 @@ def test_unknown_pathology_is_left_out_of_auc_and_counted():
     assert (metrics["image"]["auc"]["value"], metrics["image"]["left_out"]) == (0.5, 1)
     assert not metrics["tile"]["classes"]["calc_benign"]["trained"]
     assert metrics["tile"]["classes"]["mass_benign"]["auc"] is None
+
+
+def test_faint_tiles_do_not_outvote_the_lesion_in_an_images_malignancy():
+    probabilities = np.tile([0.95, 0, 0.05, 0, 0], (500, 1))
+    probabilities[0] = 0.36, 0.64, 0, 0, 0
+    assert image_malignancy(probabilities) == pytest.approx(0.64, abs=0.01)
+    assert image_malignancy(probabilities, lesion_prevalence=1) == pytest.approx(0.8, abs=0.015)
