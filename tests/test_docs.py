@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import speed_page
 import torch
 from commands import mgscale
 
@@ -48,6 +49,11 @@ def test_links_lead_to_files_and_commands_have_their_options(page):
         usage = mgscale(command, "--help")
         assert usage.status == 0
         assert all(option in usage.out for option in re.findall(r"--[\w-]+", rest)), rest
+
+
+def test_the_speed_page_shows_the_saved_results():
+    page = speed_page.PAGE.read_text()
+    assert speed_page.rewritten(page) == page
 
 
 def test_the_settings_page_has_a_valid_example_and_every_setting(tmp_path):

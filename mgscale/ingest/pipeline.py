@@ -92,6 +92,7 @@ def _pack(value: object) -> dict[str, bytes]:
 def _apply(row: dict[str, Any], function: Callable[[Any], object]) -> dict[str, bytes]:
     """An error that the user can mend travels as a result, so that it arrives without Ray's traceback."""
     cv2.setNumThreads(1)
+    keep_freed_memory()
     value = pickle.loads(row["pickled"])
     try:
         return _pack(value if isinstance(value, Exception) else function(value))
@@ -113,7 +114,6 @@ class _DecodeAhead(BackpressurePolicy):
 
 class _Actor:
     def __init__(self, make_encoder: Callable[[], Callable[[Any], object]], threads: int) -> None:
-        keep_freed_memory()
         self.encoder, self.threads = cache(make_encoder), threads
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:

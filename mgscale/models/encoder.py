@@ -51,7 +51,7 @@ class Encoder:
             pixels = cv2.resize(pixels, (columns * px, rows * px), interpolation=cv2.INTER_AREA)
             for stage in self.network(torch.tensor(pixels, device=self.device)[None, None])[1:]:
                 by_tile = stage[0].permute(1, 2, 0).unflatten(1, (columns, -1)).unflatten(0, (rows, -1))
-                pooled.append(by_tile.mean((1, 3), dtype=torch.float32))
+                pooled.append(by_tile.mean(1, dtype=torch.float32).mean(2))
         return torch.cat(pooled, 2).half().cpu().numpy()[cells[:, 0], cells[:, 1]]
 
     @torch.inference_mode()

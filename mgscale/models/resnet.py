@@ -68,7 +68,7 @@ class CpuFloatConv(nn.Module):
         self.register_buffer("bias", bias)
 
     def forward(self, x: Tensor, residual: Tensor | None = None, relu: bool = True) -> Tensor:
-        if self.kernels.ndim == 3:
+        if self.kernels.ndim == 4:
             return winograd.convolve(x, self.kernels, self.bias, residual, relu)
         pixels = x.permute(0, 2, 3, 1)[:, :: self.stride, :: self.stride].contiguous()
         y = F.linear(pixels, self.kernels, self.bias).permute(0, 3, 1, 2)

@@ -11,14 +11,12 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import njit, prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import njit, prange
 from scipy.linalg import block_diag
 from torch import Tensor
 
-_LANES = 16
+from mgscale.models.vectors import LANES, mixer, multiply
+
 _INPUT = np.array(
     [
         [4, 0, -5, 0, 1, 0],
@@ -38,23 +36,26 @@ _STRIDED_INPUT = block_diag(
 _STRIDED_KERNEL = np.array([[3, 0, 0], [-3, 0, -3], [-1, 0, 1], [1, 0, 2], [0, 0, 6], *[[0, 6, 0]] * 4]) / 6
 _STRIDED_OUTPUT = np.hstack([_OUTPUT[:, [0, 1, 2, 3, 5]], np.eye(4)])
 _KERNELS_2D = {s: torch.tensor(np.kron(k, k), dtype=torch.float32) for s, k in [(1, _KERNEL), (2, _STRIDED_KERNEL)]}
-_PATCHES_A_PASS = 256  # few enough to stay in the cache, and enough to repay reading the kernels
+_PATCHES_A_PASS = 144  # few enough to stay in the cache, and enough to repay reading the kernels
 _NOTHING = np.empty((0, 0, 0, 0), np.float32)
 
 
 def transform_kernels(weight: Tensor, stride: int = 1) -> Tensor:
-    """[out, in, 3, 3] to [points, in, out]."""
-    return (_KERNELS_2D[stride] @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, weight.shape[1], len(weight))
+    """[out, in, 3, 3] to [points, out / LANES, in, LANES]."""
+    taps = weight.detach().unflatten(0, (-1, LANES)).permute(3, 4, 0, 2, 1)
+    return (_KERNELS_2D[stride] @ taps.reshape(9, -1)).view(-1, *taps.shape[2:])
 
 
 def convolve(x: Tensor, kernels: Tensor, bias: Tensor, residual: Tensor | None = None, relu: bool = False) -> Tensor:
     """With the stride of the `kernels` and padding 1, plus `bias` and `residual`."""
-    assert kernels.shape[1] % _LANES == kernels.shape[2] % _LANES == 0
+    assert x.shape[1] % LANES == 0
+    assert kernels.shape[1:] == (len(bias) / LANES, x.shape[1], LANES)
     pixels, stride = _by_pixel(x), 1 if len(kernels) == 36 else 2
     out = torch.empty(*pixels[:, ::stride, ::stride].shape[:3], len(bias))
     added = _NOTHING if residual is None else _by_pixel(residual)
     for runs in _passes(_run_starts(pixels, _patches(pixels, stride), stride)):
-        products = torch.bmm(_points(pixels, runs, stride, False), kernels)
+        products = torch.empty(len(kernels), len(runs) - 1, len(bias))
+        multiply(_points(pixels, runs, stride, False).numpy(), kernels.numpy(), products.numpy())
         _to_pixels(products.numpy(), runs, bias.numpy(), added, 0 if relu else -np.inf, out.numpy())
     return out.permute(0, 3, 1, 2)
 
@@ -108,39 +109,8 @@ def _points(pixels: np.ndarray, runs: np.ndarray, stride: int, gradient: bool) -
     return points
 
 
-def _mixer(matrix: np.ndarray) -> Any:
-    """Compiles `out = matrix @ rows`, for rows given as (array, start, step). numba would not vectorise it."""
-
-    @intrinsic
-    def mix(context: Any, rows: Any, out: Any, channel: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = ir.VectorType(ir.FloatType(), _LANES)
-            # Fast-math flags would let fresh and cached code round differently.
-            kind, name = ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{_LANES}f32"
-            multiply_add = cgutils.get_or_insert_function(builder.module, kind, name)
-
-            def address(side: int, row: int) -> Any:
-                array, start, step = (builder.extract_value(arguments[side], field) for field in range(3))
-                data = context.make_array(signature.args[side][0])(context, builder, array).data
-                offset = builder.add(builder.add(start, arguments[2]), builder.mul(step, step.type(row)))
-                return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
-
-            loaded = [builder.load(address(0, row), typ=vector, align=4) for row in range(matrix.shape[1])]
-            for row, factors in enumerate(matrix):
-                first, *rest = [(loaded[i], vector([float(factors[i])] * _LANES)) for i in np.flatnonzero(factors)]
-                total = builder.fmul(*first)
-                for term in rest:
-                    total = builder.call(multiply_add, [*term, total])
-                builder.store(total, address(1, row), align=4)
-            return context.get_dummy_value()
-
-        return types.void(rows, out, channel), generate
-
-    return mix
-
-
-_mix_input, _mix_output, _mix_gradient = _mixer(_INPUT), _mixer(_OUTPUT), _mixer(_OUTPUT.T)
-_mix_strided_input, _mix_strided_output = _mixer(_STRIDED_INPUT), _mixer(_STRIDED_OUTPUT)
+_mix_input, _mix_output, _mix_gradient = mixer(_INPUT), mixer(_OUTPUT), mixer(_OUTPUT.T)
+_mix_strided_input, _mix_strided_output = mixer(_STRIDED_INPUT), mixer(_STRIDED_OUTPUT)
 
 
 @njit(inline="always")
@@ -195,7 +165,7 @@ def _to_points(pixels: np.ndarray, patches: np.ndarray, stride: int, gradient: b
 
 @njit(inline="always")
 def _mix_in(rows: Any, out: Any, length: int, stride: int, gradient: bool) -> None:
-    for c in range(0, length, _LANES):
+    for c in range(0, length, LANES):
         if gradient:
             _mix_gradient(rows, out, c)
         elif stride == 1:
@@ -235,7 +205,7 @@ def _to_pixels(
 
 @njit(inline="always")
 def _mix_out(rows: Any, out: Any, length: int, size: int) -> None:
-    for c in range(0, length, _LANES):
+    for c in range(0, length, LANES):
         if size == 6:
             _mix_output(rows, out, c)
         else:

@@ -41,12 +41,12 @@ def test_either_stride_is_exact_on_an_even_background_with_specks(stride, images
 
 def test_a_value_that_is_not_finite_passes_the_relu():
     x = torch.full((1, 16, 4, 4), torch.nan)
-    assert winograd.convolve(x, torch.ones(36, 16, 16), torch.zeros(16), relu=True).isnan().all()
+    assert winograd.convolve(x, torch.ones(36, 1, 16, 16), torch.zeros(16), relu=True).isnan().all()
 
 
 def test_a_worker_with_one_thread_keeps_one():
     script = """import torch; from mgscale.models.winograd import convolve
 torch.set_num_threads(1)
-convolve(torch.ones(1, 16, 4, 4), torch.ones(36, 16, 16), torch.ones(16))
+convolve(torch.ones(1, 16, 4, 4), torch.ones(36, 1, 16, 16), torch.ones(16))
 print(torch.get_num_threads())"""
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"1"
