@@ -159,7 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--paper", type=Path, metavar="STORE", help="a real store of --preset paper, to train on")
     given = parser.parse_args()
     inputs = {"commands": ("--data", given.data), "sampling": ("--store", given.similar)}
-    inputs |= {"training": ("--store", given.paper), "ingest": ("--images", 100), "headline": ("--wave", 1000)}
+    inputs |= {"training": ("--store", given.paper), "ingest": ("--images", 36), "headline": ("--wave", 1000)}
     for benchmark in given.only:
         rerun(benchmark, inputs[benchmark] if inputs[benchmark][1] else [])
     PAGE.write_text(rewritten(PAGE.read_text()))
