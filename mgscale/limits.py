@@ -1,10 +1,11 @@
-"""The cores and memory that this process may use.
+"""The cores, memory and open files that this process may use.
 
 Ray reads only the top of the cgroup tree, where a container has its limits. Slurm and systemd put theirs further down.
 """
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from pathlib import Path, PurePosixPath
 import psutil
 
 _MEMBERSHIP, _TREE = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_SPARE_FILES = 256
 
 
 def cores(membership: Path = _MEMBERSHIP, tree: Path = _TREE) -> int:
@@ -27,6 +29,14 @@ def memory_bytes(membership: Path = _MEMBERSHIP, tree: Path = _TREE) -> int:
     for group in _groups("memory", membership, tree):
         limits += _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def allow_open_files(count: int) -> None:
+    """Raise this process's own limit, as far as it may, to leave room for so many more."""
+    own, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = psutil.Process().num_fds() + count + _SPARE_FILES
+    if 0 <= own < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if most < 0 else min(wanted, most), most))
 
 
 def _groups(controller: str, membership: Path, tree: Path) -> Iterator[Path]:

@@ -30,8 +30,9 @@ class Bootstrap:
     def __init__(self, patients: Iterable[str], draws: int = DRAWS) -> None:
         self._index = {patient: i for i, patient in enumerate(sorted(set(patients)))}
         n = len(self._index)
-        drawn = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), draws)
-        self.copies = np.ascontiguousarray(np.vstack([np.ones(n), drawn]).T)  # [patients, 1 + draws]
+        rng, self.copies = np.random.default_rng(0), np.ones((n, 1 + draws), np.uint8)
+        for draw in range(1, 1 + draws):
+            self.copies[:, draw] = rng.multinomial(n, np.full(n, 1 / n))
 
     def index(self, patients: Iterable[str]) -> np.ndarray:
         return np.array([self._index[patient] for patient in patients], np.int64)
@@ -71,25 +72,31 @@ def ratio(counted: np.ndarray, total: np.ndarray) -> Interval | None:
 def _sweep(
     score: np.ndarray, positive: np.ndarray, patient: np.ndarray, copies: np.ndarray, budgets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lowers the threshold through the ranked cases once for all draws; scikit-learn would sort for each."""
+    """Lowers the threshold through the ranked cases once for all draws; scikit-learn would sort for each.
+
+    Most cases are negative. They are only counted, until a score that some positive has.
+    """
     draws = copies.shape[1]
-    true, false, true_before, false_before = (
-        np.zeros(draws),
-        np.zeros(draws),
-        np.zeros(draws),
-        np.zeros(draws),
-    )
-    area, precision, found = np.zeros(draws), np.zeros(draws), np.zeros(budgets.shape)
-    for case in range(len(score)):
-        total = true if positive[case] else false
-        total += copies[patient[case]]
-        if case + 1 < len(score) and score[case + 1] == score[case]:
+    true, false, area, precision = np.zeros(draws), np.zeros(draws, np.int32), np.zeros(draws), np.zeros(draws)
+    tied_true, tied_false, found = np.zeros(draws, np.int32), np.zeros(draws, np.int32), np.zeros(budgets.shape)
+    stop = 0
+    while stop < len(score):
+        start, stop = stop, stop + 1
+        while stop < len(score) and score[stop] == score[start]:
+            stop += 1
+        gains = positive[start:stop].any()
+        for case in range(start, stop):
+            total, own = tied_true if positive[case] else tied_false if gains else false, copies[patient[case]]
+            for d in range(draws):
+                total[d] += own[d]
+        if not gains:
             continue
         for d in range(draws):
-            area[d] += (false[d] - false_before[d]) * (true[d] + true_before[d]) / 2
-            precision[d] += (true[d] - true_before[d]) * true[d] / max(true[d] + false[d], 1.0)
-            true_before[d], false_before[d] = true[d], false[d]
+            area[d] += tied_true[d] * (false[d] + tied_false[d] / 2)
+            true[d], false[d] = true[d] + tied_true[d], false[d] + tied_false[d]
+            precision[d] += tied_true[d] * true[d] / max(true[d] + false[d], 1.0)
+        tied_true[:], tied_false[:] = 0, 0
         for b in range(len(budgets)):
             for d in range(draws):
                 found[b, d] = true[d] if false[d] <= budgets[b, d] else found[b, d]
-    return area / (true * false), np.where(false > 0, precision / true, np.nan), found
+    return 1 - area / (true * false), np.where(false > 0, precision / true, np.nan), found

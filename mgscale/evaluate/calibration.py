@@ -62,16 +62,14 @@ def calibrate(breasts: Sequence[Sequence[Reading]], grid: Grid, classes: Sequenc
     finding, image = fit_curve(log_odds(marks.score), marks.hit), fit_curve(odds, truth > 0)
     marks = replace(marks, score=np.array([finding(log_odds(score)) for score in marks.score]))
     pathologies = [own for _, own in pairs if own is not None]
-    return Calibration(
-        tile=curves.tile,
-        malignant=curves.malignant,
-        finding=finding,
-        image=image,
-        finding_thresholds=marks.thresholds() if marks.hit.any() else {},
-        malignancy_threshold=_best_threshold(image(odds), truth > 0),
-        images=curves.images,
-        lesion_prevalence=curves.lesion_prevalence,
-        malignant_prevalence=float(np.mean(pathologies)) if pathologies else None,
+    return curves.model_copy(
+        update={
+            "finding": finding,
+            "image": image,
+            "finding_thresholds": marks.thresholds() if marks.hit.any() else {},
+            "malignancy_threshold": _best_threshold(image(odds), truth > 0),
+            "malignant_prevalence": float(np.mean(pathologies)) if pathologies else None,
+        }
     )
 
 

@@ -52,7 +52,7 @@ class Ranking:
         squares = (design[:, :, None] * design[:, None]).reshape(-1, 4)
         slopes = []
         for copies in np.array_split(bootstrap.copies.T, 1 + len(odds) // 2000):
-            weight, lines = copies[:, self.patient], np.zeros((len(copies), 2))
+            weight, lines = copies[:, self.patient].astype(float), np.zeros((len(copies), 2))
             for _ in range(10):
                 p = expit(lines @ design.T)
                 curvature = (weight * p * (1 - p) @ squares).reshape(-1, 2, 2) + 1e-9 * np.eye(2)

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import ray
@@ -19,6 +20,9 @@ from mgscale.graphstore.receipts import Receipts
 from mgscale.graphstore.store import Graph, Part, Store, put
 from mgscale.settings import GraphSettings, Record
 
+if TYPE_CHECKING:
+    from mgscale.graphstore.similar import Search
+
 
 class Step(Record):
     """A part that is written: the `index`, or `neighbours-N` or `edges-N` of shard N."""
@@ -28,8 +32,10 @@ class Step(Record):
     recall: float | None = None
 
 
+Block = dict[int, list[Image]]  # by shard
 Searched = dict[int, tuple[Step, np.ndarray]]  # by shard, with its nodes' degrees
 _BLOCK_BYTES, _SEARCH_BYTES_A_TILE = 1 << 28, 800
+_MOST_THREADS_AN_INDEX = 4  # they share one copy of it, but also the interpreter
 
 
 def build_graph(store: Store, settings: GraphSettings, split: dict[str, str]) -> Store:
@@ -51,24 +57,29 @@ def build_graph(store: Store, settings: GraphSettings, split: dict[str, str]) ->
             return [(_result(own), advance())[0] for own in pending]
 
         if settings.spanning:
+            cores = cluster.allocate(1, per_cpu_node=1).threads
+            cluster.wait_for(cluster.Allocation(1, cores, 0))
             if "index" not in done:
-                machine = cluster.allocate(1, per_cpu_node=1)
-                cluster.wait_for(cluster.Allocation(1, machine.threads, 0))
                 senders = [ids for patient, ids in store.patient_ids.items() if split[patient] == "train"]
-                task = _index.options(num_cpus=machine.threads)
-                done["index"] = _result(task.remote(shared, receipts, senders, settings, machine.threads))
+                task = _index.options(num_cpus=cores)
+                done["index"] = _result(task.remote(shared, receipts, senders, settings, cores))
             steps = {n: done.get(f"edges-{n}") or done.get(f"neighbours-{n}") for n in range(len(shards))}
             pending = [_stored_degrees.remote(shared, n, step) for n, step in steps.items() if step]
+            unsearched = [n for n, step in steps.items() if not step]
+            blocks = [{n: shards[n] for n in block} for block in _blocks(store, unsearched)]
+            threads = max(count for count in range(1, _MOST_THREADS_AN_INDEX + 1) if cores % count == 0)
+            task = _search.options(num_cpus=threads)
             pending += [
-                _neighbours.remote(shared, receipts, {n: shards[n] for n in block}, settings, done["index"].part)
-                for block in _blocks(store, [n for n, step in steps.items() if not step])
+                task.remote(shared, receipts, blocks[first : first + threads], settings, done["index"].part)
+                for first in range(0, len(blocks), threads)
             ]
             found: Searched = {}
-            for own in map(_result, pending):
-                found |= own
+            while pending:
+                found |= (own := _result(pending.pop(0)))
                 advance(len(own))
-            all_degrees = ray.put(np.concatenate([found[n][1] for n in steps]))
-            written = results([_write.remote(shared, receipts, n, found[n][0].part, all_degrees) for n in missing])
+            tables = {n: step.part for n, (step, _) in found.items()}
+            all_degrees = ray.put(np.concatenate([found.pop(n)[1] for n in steps]))
+            written = results([_write.remote(shared, receipts, n, tables[n], all_degrees) for n in missing])
         else:
             written = results([_write_own.remote(shared, receipts, n, shards[n], settings) for n in missing])
 
@@ -115,9 +126,8 @@ def _result(pending: Any) -> Any:
         raise
 
 
-@ray.remote
+@ray.remote(max_calls=1)  # its memory goes back with its process
 def _index(store: Store, receipts: Receipts[Step], patients: list[range], settings: GraphSettings, cores: int) -> Step:
-    import faiss
     from threadpoolctl import threadpool_limits
 
     from mgscale.graphstore import similar
@@ -127,28 +137,36 @@ def _index(store: Store, receipts: Receipts[Step], patients: list[range], settin
     with threadpool_limits(cores):
         index = similar.build_index(features, senders)
         recall = similar.calibrate(index, features, senders, patients, settings.similar_neighbours)
-    # Faiss's own writer would turn a full disk into a RuntimeError.
-    part = put(store.root, "similar", ".faiss", lambda path: path.write_bytes(faiss.serialize_index(index)))
+    part = put(store.root, "similar", ".faiss", partial(similar.write_index, index=index))
     return receipts.write("index", Step(part=part, recall=recall))
 
 
 @ray.remote
-def _neighbours(
-    store: Store, receipts: Receipts[Step], block: dict[int, list[Image]], settings: GraphSettings, index: Part
+def _search(
+    store: Store, receipts: Receipts[Step], blocks: list[Block], settings: GraphSettings, index: Part
 ) -> Searched:
-    """Write all the edges of each shard in the block, by global id."""
+    """Each block in a thread of its own."""
+    import faiss
     from threadpoolctl import threadpool_limits
 
     from mgscale.graphstore import similar
 
+    work = partial(_neighbours, store, receipts, settings, similar.open_search(store, index))
+    with threadpool_limits(1), ThreadPoolExecutor(len(blocks), "search", faiss.omp_set_num_threads, (1,)) as pool:
+        return {n: own for searched in pool.map(work, blocks) for n, own in searched.items()}
+
+
+def _neighbours(
+    store: Store, receipts: Receipts[Step], settings: GraphSettings, search: "Search", block: Block
+) -> Searched:
+    """Write all the edges of each shard in the block, by global id."""
     nodes, features = {n: store.nodes(n) for n in block}, {n: store.features(n) for n in block}
     owners: list[range] = []
     for n, images in block.items():
         sizes = [len(list(own)) for _, own in groupby(images, lambda image: image.patient)]
         bounds = (store.shard_starts[n] + nodes[n][0][np.cumsum([0, *sizes])]).tolist()
         owners += map(range, bounds, bounds[1:])
-    with threadpool_limits(1):
-        found = similar.open_search(store, index)(np.vstack([*features.values()]), owners, settings.similar_neighbours)
+    found = search(np.vstack([*features.values()]), owners, settings.similar_neighbours)
 
     searched, stop = {}, 0
     for n, images in block.items():

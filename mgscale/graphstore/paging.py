@@ -4,12 +4,11 @@ import mmap
 import os
 import tempfile
 from dataclasses import fields, replace
-from functools import cache
 
 import numpy as np
 from numba import njit, types
+from numpy.typing import DTypeLike
 
-from mgscale import limits
 from mgscale.graphstore.edges import Edges
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.intrinsics import will_read
@@ -19,7 +18,7 @@ _ALIGNMENT = 64
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
-def scratch(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def scratch(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array to fill."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     if size <= LARGEST_IN_MEMORY:
@@ -55,32 +54,41 @@ class Shelf:
         return copy
 
 
-def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:
-    """`array[ids - first]`, without holding the interpreter's lock."""
+def read_through(array: np.ndarray) -> None:
+    """Bring it into memory in order, which a disk does far faster than at random."""
+    array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max(initial=0)
+
+
+def page_in(array: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
+    """Ask for these ascending runs of rows at once.
+
+    Faulted in one by one, each would wait, and bring a whole read-ahead window.
+    """
+    _page_in(*(array.ctypes.data + rows.astype(np.int64) * array.strides[0] for rows in (starts, stops)))
+
+
+def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0, paged: bool = False) -> np.ndarray:
+    """`array[ids - first]`, without holding the interpreter's lock. `paged` is for an array that may be on the disk."""
+    if paged:
+        page_in(array, rows := np.sort(ids - first), rows + 1)
     if array.ndim == 1 or array.strides[0] % 8:
         return array[ids - first]
-    if array.nbytes > surely_resident():
-        _page_in(array.ctypes.data + np.sort(ids - first).astype(np.int64) * array.strides[0], array.strides[0])
     taken = np.empty((len(ids), array.shape[1]), array.dtype)
     _take(array.view(np.int64), ids, first, taken.view(np.int64))
     return taken
 
 
-@cache
-def surely_resident() -> int:
-    """The size up to which a mapped array is taken to stay in memory."""
-    return limits.memory_bytes() // 4
-
-
 @njit(cache=True, nogil=True)
-def _page_in(addresses: np.ndarray, length: int) -> None:
-    """Ask for all the rows at once. Faulted in one by one, each would wait, and bring a whole read-ahead window."""
-    asked = 0
-    for address in addresses:
-        if address + length > asked:
-            start = address - address % mmap.PAGESIZE
-            asked = address + length + -(address + length) % mmap.PAGESIZE
-            _madvise(start, asked - start, mmap.MADV_WILLNEED)
+def _page_in(starts: np.ndarray, stops: np.ndarray) -> None:
+    """Pages that follow each other make one request."""
+    low = high = 0
+    for run in range(len(starts)):
+        start = starts[run] - starts[run] % mmap.PAGESIZE
+        if start > high:
+            _madvise(low, high - low, mmap.MADV_WILLNEED)
+            low = start
+        high = stops[run] + -stops[run] % mmap.PAGESIZE
+    _madvise(low, high - low, mmap.MADV_WILLNEED)
 
 
 @njit(cache=True, nogil=True)

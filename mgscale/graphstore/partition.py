@@ -1,15 +1,16 @@
 """One rank's part of the multigraph, through which it reaches the rest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mgscale import limits
 from mgscale.graphstore.exchange import Exchange
 from mgscale.graphstore.graph import TileGraph
-from mgscale.graphstore.paging import scratch, take_rows
+from mgscale.graphstore.paging import page_in, scratch, take_rows
 from mgscale.graphstore.sampler import Adjacency, Sampler
 from mgscale.ranks import gather, rank_and_world, share_of
 
@@ -28,6 +29,7 @@ class Partition:
     image_starts: np.ndarray  # [images + 1]
     exchange: Exchange
     most_neighbours: np.ndarray  # of each kind, on any rank
+    resident_bytes: int  # the size up to which a mapped array stays in memory, on every rank
 
     @property
     def key(self) -> np.ndarray:
@@ -37,13 +39,38 @@ class Partition:
     def ids(self) -> range:
         return range(self.adjacency.first, self.adjacency.first + len(self.label))
 
-    def sampler(self, fanouts: np.ndarray, weighted: bool = False) -> Sampler:
+    @property
+    def most_nodes(self) -> int:
+        """On any rank."""
+        return int(np.diff(self.exchange.bounds).max())
+
+    @property
+    def paged(self) -> bool:
+        """Whether much of it may lie on the disk at any time."""
+        held = self.features.nbytes + self.adjacency.nodes.nbytes + self.adjacency.links.nbytes
+        return held > 2 * self.resident_bytes
+
+    def sampler(self, fanouts: np.ndarray, weighted: bool = False, in_order: bool = False) -> Sampler:
+        """`in_order` is for one hop from consecutive seeds, for which the kernel reads ahead by itself."""
         total, ask = int(self.exchange.bounds[-1]), None if self.exchange.alone else self.exchange
+        if self.paged and not in_order:
+            ask = self._ask_paged
         return Sampler(self.adjacency, total, fanouts, weighted, ask, self.most_neighbours)
 
     def fetch(self, own_rows: np.ndarray, global_id: np.ndarray) -> np.ndarray:
         """Rows for any nodes, from an array that each rank has for its own nodes."""
         return self.exchange(global_id, lambda ids: take_rows(own_rows, ids, self.adjacency.first))
+
+    def fetch_features(self, global_id: np.ndarray) -> np.ndarray:
+        return self.exchange(global_id, lambda ids: take_rows(self.features, ids, self.adjacency.first, self.paged))
+
+    def _ask_paged(self, global_id: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        def paged_in(ids: np.ndarray) -> np.ndarray:
+            nodes = take_rows(self.adjacency.nodes, np.sort(ids), self.adjacency.first, paged=True)
+            page_in(self.adjacency.links, nodes[:, 1], nodes[:, -1])
+            return answer(ids)
+
+        return self.exchange(global_id, paged_in)
 
 
 def load_partition(
@@ -66,7 +93,8 @@ def load_partition(
     adjacency = Adjacency(int(bounds[rank]), nodes, links)
     starts = np.cumulative_sum(np.array(image_sizes, np.int64), include_initial=True)
     most = np.max(from_all(adjacency.most_neighbours()), axis=0)
-    return Partition(adjacency, features, label, offsets, starts, Exchange(bounds, rank), most)
+    resident = min(from_all(limits.memory_bytes())) // 4
+    return Partition(adjacency, features, label, offsets, starts, Exchange(bounds, rank), most, resident)
 
 
 def store_partition(

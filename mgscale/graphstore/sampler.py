@@ -39,7 +39,8 @@ class Adjacency:
         return nodes, np.column_stack([edges.source + np.int32(first_source), edges.weight.view(np.int32)])
 
     def most_neighbours(self) -> np.ndarray:
-        return np.array([(self.nodes[:, k + 2] - self.nodes[:, k + 1]).max(initial=0) for k in range(len(KINDS))])
+        runs = np.array_split(self.nodes[:, 1:], len(self.nodes) // 100_000 + 1)
+        return np.max([[(run[:, k + 1] - run[:, k]).max(initial=0) for k in range(len(KINDS))] for run in runs], axis=0)
 
 
 @dataclass(frozen=True)

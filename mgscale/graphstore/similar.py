@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Self
 
 import faiss
 import numpy as np
 
+from mgscale import limits
 from mgscale.graphstore.edges import Neighbours, pair_cosines, strongest
 from mgscale.graphstore.store import Part, Store
 from mgscale.locations import Location
@@ -17,7 +19,8 @@ MOST_EXACT = 10_000
 _REDUCED_WIDTH = 128
 _CANDIDATES = 24
 _TRAINING_ROWS_A_LIST = 30
-_RECALL_QUERIES = 300
+_CHUNK_ROWS = 20_000
+_RECALL_QUERIES = 500
 # Enough above 0.9 that the sample's error does not matter.
 _WANTED_RECALL = 0.93
 
@@ -33,6 +36,7 @@ class Features:
 
     @classmethod
     def of(cls, store: Store) -> Self:
+        limits.allow_open_files(len(store.contents.shards))  # each map holds one
         return cls([store.features(shard) for shard in range(len(store.contents.shards))])
 
     @cached_property
@@ -41,11 +45,14 @@ class Features:
 
     def by_shard(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each shard that holds some of `ids`, their places in `ids`, and their rows in it. -1 is in no shard."""
-        order = np.argsort(ids, kind="stable")
-        bounds = np.searchsorted(ids[order], self.starts)
+        # Sorting values is several times faster than finding their order.
+        keys = ids.astype(np.int64) << 32
+        keys |= np.arange(len(ids), dtype=np.uint32)
+        keys.sort()
+        bounds = np.searchsorted(keys, self.starts << 32)
         for shard in np.flatnonzero(np.diff(bounds)).tolist():
-            places = order[bounds[shard] : bounds[shard + 1]]
-            yield self.shards[shard], places, ids[places] - self.starts[shard]
+            own = keys[bounds[shard] : bounds[shard + 1]]
+            yield self.shards[shard], own & 0xFFFF_FFFF, (own >> 32) - self.starts[shard]
 
     def unit_rows(self, ascending_ids: np.ndarray) -> np.ndarray:
         return _unit(np.concatenate([shard[rows] for shard, _, rows in self.by_shard(ascending_ids)]))
@@ -55,17 +62,35 @@ def build_index(features: Features, senders: np.ndarray) -> faiss.Index:
     """An index of the nodes `senders`, ascending. It finds candidates; their true cosines choose among them."""
     width = features.shards[0].shape[1]
     if len(senders) <= MOST_EXACT:
-        index = faiss.index_factory(width, "IDMap,Flat")
-    else:
-        lists, reduced = int(3 * np.sqrt(len(senders))), min(_REDUCED_WIDTH, width - width % 2)
-        # Codes of residuals would be half as long for the same recall, but several times slower to scan.
-        index = faiss.index_factory(width, f"PCAR{reduced},IVF{lists},PQ{reduced}x4fs")
-        inverted = faiss.extract_index_ivf(index)
-        inverted.cp.niter, inverted.cp.min_points_per_centroid = 6, 1
-        index.train(features.unit_rows(senders[:: max(1, len(senders) // (_TRAINING_ROWS_A_LIST * lists))]))
+        return _fill(faiss.index_factory(width, "IDMap,Flat"), features, senders)
+    lists, reduced = int(3 * np.sqrt(len(senders))), min(_REDUCED_WIDTH, width - width % 2)
+    # Codes of residuals would be half as long for the same recall, but several times slower to scan.
+    # The lists' centres have codes too: comparing each tile with all of them in full would come to dominate.
+    index = faiss.index_factory(width, f"PCAR{reduced},IVF{lists}(PQ{reduced // 2}x4fs,RFlat),PQ{reduced}x4fs")
+    reduction, inverted = index.chain.at(0), faiss.extract_index_ivf(index)
+    centres = faiss.downcast_index(inverted.quantizer)
+    inverted.cp.niter, inverted.cp.min_points_per_centroid = 6, 1
+    faiss.downcast_index(centres.base_index).pq.cp.min_points_per_centroid = 1
+    sample = senders[:: max(1, len(senders) // (_TRAINING_ROWS_A_LIST * lists))]
+    reduction.train(features.unit_rows(sample[:: len(sample) // _CHUNK_ROWS + 1]))
+    inverted.train(np.vstack([reduction.apply(features.unit_rows(ids)) for ids in _in_chunks(sample)]))
+    # So many times more centres than wanted are compared in full.
+    index.is_trained, centres.k_factor = True, 12
+    _fill(index, features, senders)
+    centres.k_factor = 3
+    return index
+
+
+def _fill(index: faiss.Index, features: Features, senders: np.ndarray) -> faiss.Index:
     for ids in _in_chunks(senders):
         index.add_with_ids(features.unit_rows(ids), ids)
     return index
+
+
+def write_index(path: Path, index: faiss.Index) -> None:
+    """Given the path itself, Faiss would turn a full disk into a RuntimeError, or miss it."""
+    with path.open("wb") as file:
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
 
 
 def nearest(
@@ -126,7 +151,7 @@ def calibrate(
         return float(np.mean(np.vstack(found) >= least[sample, None] - 1e-5))
 
     if inverted := faiss.try_extract_index_ivf(index):
-        inverted.nprobe = 8
+        inverted.nprobe = 4
         while inverted.nprobe < max(64, inverted.nlist // 8) and recall(0) < _WANTED_RECALL:
             inverted.nprobe = inverted.nprobe * 4 // 3
     return recall(_RECALL_QUERIES)
@@ -147,7 +172,7 @@ def _least_cosines(
 
 
 def _in_chunks(ids: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(ids, len(ids) // 20_000 + 1)
+    return np.array_split(ids, len(ids) // _CHUNK_ROWS + 1)
 
 
 def _unit(features: np.ndarray) -> np.ndarray:

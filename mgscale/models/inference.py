@@ -1,8 +1,7 @@
 """A network applied with all neighbours: to whole patients at once, or to a partition layer by layer."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,12 +12,10 @@ from torch import Tensor
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.paging import scratch
 from mgscale.graphstore.partition import Partition
-from mgscale.graphstore.sampler import ALL, fanout_table
-from mgscale.models.batch import hop_matrices, to_batch
+from mgscale.models.batch import to_batch
 from mgscale.models.networks import MMGCN, SSLMG, GraphConvolution, Network, unit_rows
 from mgscale.models.products import to_tensor
-
-_CHUNK_NODES = 2048
+from mgscale.models.propagation import Bands, empty_bands, feature_bands, propagated, put_rows
 
 
 @torch.no_grad()
@@ -37,7 +34,8 @@ def prepare_inputs(partition: Partition, encoder: SSLMG | None, device: torch.de
     if encoder is None:
         return partition
     inputs = scratch((len(features), encoder.HIDDEN), np.float16)
-    _propagate(partition, features, lambda h: unit_rows(encoder.layer.after_sum(h)), inputs, device)
+    for own, summed in propagated(partition, feature_bands(partition), device):
+        inputs[own] = unit_rows(encoder.layer.after_sum(summed)).cpu().numpy()
     return replace(partition, features=inputs)
 
 
@@ -47,40 +45,22 @@ def read_partition(network: MMGCN, prepared: Partition) -> np.ndarray:
 
     After the first layer each W comes before Â, so that only narrow rows are stored and cross between ranks.
     """
-    rows, device = prepared.features, network.class_bias.device
-    layers: list[Any] = [*network.layers, None]
+    device = network.class_bias.device
+    layers: list[Any] = list(network.layers)
 
-    def finish(layer: GraphConvolution, following: GraphConvolution | None, summed: Tensor) -> Tensor:
-        h = layer.after_sum(summed) if layer is layers[0] else layer.activation(summed + layer.bias)
-        return following.transform(h) if following else network.classify(h).log_probabilities.exp()
+    def scaled(rows: np.ndarray) -> np.ndarray:
+        return network.scaled(to_tensor(rows, device)).cpu().numpy()
 
+    def outputs(layer: GraphConvolution, rows: Bands) -> Iterator[tuple[slice, Tensor]]:
+        for own, summed in propagated(prepared, rows, device):
+            yield own, layer.after_sum(summed) if layer is layers[0] else layer.activation(summed + layer.bias)
+
+    rows = feature_bands(prepared, scaled if network.standardiser else None)
     for layer, following in pairwise(layers):
-        out = scratch((len(rows), len(following.bias if following else network.class_bias)), np.float32)
-        scale = network.scaled if layer is layers[0] else None
-        _propagate(prepared, rows, partial(finish, layer, following), out, device, scale)
-        rows = out
-    return rows
-
-
-def _propagate(
-    partition: Partition,
-    rows: np.ndarray,
-    finish: Callable[[Tensor], Tensor],
-    out: np.ndarray,
-    device: torch.device,
-    scale: Callable[[Tensor], Tensor] | None = None,
-) -> None:
-    """Fill `out` with `finish(Â scale(rows))`.
-
-    `finish` goes image by image, so that not even rounding depends on which other images there are.
-    """
-    starts, sampler = partition.image_starts, partition.sampler(fanout_table([ALL]))
-    # Ranks exchange in step, so each takes as many turns as the largest.
-    turns = np.arange(0, np.diff(partition.exchange.bounds).max() + _CHUNK_NODES, _CHUNK_NODES)
-    for first, last in pairwise(np.searchsorted(starts[:-1], turns)):
-        low, high = starts[first], starts[last]
-        sample = sampler(np.arange(low, high) + partition.ids.start, 0)
-        neighbours = to_tensor(partition.fetch(rows, sample.global_id), device)
-        summed = hop_matrices(sample, device)[0] @ (scale(neighbours) if scale else neighbours).float()
-        for start, stop in pairwise(starts[first : last + 1]):
-            out[start:stop] = finish(summed[start - low : stop - low]).cpu().numpy()
+        before, rows = rows, empty_bands(prepared, len(following.bias), np.float32)
+        for own, h in outputs(layer, before):
+            put_rows(rows, own, following.transform(h).cpu().numpy())
+    probabilities = scratch((len(prepared.label), len(network.class_bias)), np.float32)
+    for own, h in outputs(layers[-1], rows):
+        probabilities[own] = network.classify(h).log_probabilities.exp().cpu().numpy()
+    return probabilities

@@ -101,7 +101,7 @@ class SampledFeed:
         self._task, self._device = task, device
         self._partition = store_partition(task.store, task.graph)
         self._labels = {role: task.roles.labels(role, task.store, self._partition) for role in ("train", "val")}
-        self.counts = _label_counts([self._labels["train"]])
+        self.counts = _label_counts(_runs(self._labels["train"]))
 
     def unlabelled(self) -> Batches:
         training = self._task.store.among(self._task.training_patients, self._partition.ids)
@@ -114,7 +114,11 @@ class SampledFeed:
         batches = self._batches(network.encoder, len(network.layers), seeds)
         # A class with fewer tiles than its share of a batch makes up for it in weight.
         weights = shares / np.maximum(seeds.quota, 1)
-        return batches, weights, lambda: [(read_partition(network, self._partition), self._labels["val"])]
+
+        def held_out() -> HeldOut:
+            return zip(_runs(read_partition(network, self._partition)), _runs(self._labels["val"]), strict=True)
+
+        return batches, weights, held_out
 
     def inputs(self, network: Network) -> Iterator[torch.Tensor]:
         """Call `labelled` first, which prepares them."""
@@ -138,6 +142,11 @@ def open_feed(task: Task, device: torch.device, labelled: bool) -> PatientFeed |
     return (
         SampledFeed(task, device) if task.settings.train.batches == "sampled" else PatientFeed(task, device, labelled)
     )
+
+
+def _runs(array: np.ndarray) -> list[np.ndarray]:
+    """So that no temporary array grows with the store."""
+    return np.array_split(array, len(array) // 100_000 + 1)
 
 
 def _label_counts(labels: Iterable[np.ndarray]) -> np.ndarray:

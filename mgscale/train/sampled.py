@@ -21,10 +21,11 @@ class Seeds:
     """Each step draws `quota[value]` of all ranks' nodes that have that `label`. A rank takes those it owns."""
 
     def __init__(self, label: np.ndarray, shares: np.ndarray, size: int, rank: int, seed: int) -> None:
-        counts = np.array(gather(np.bincount(label, minlength=len(shares))))
+        counts = np.array(gather([np.count_nonzero(label == value) for value in range(len(shares))]))
         self._before, self._totals, self._seed = counts[:rank].sum(axis=0), counts.sum(axis=0), seed
         self.quota = np.minimum(np.ceil((size * shares / shares.sum()).round(6)).astype(int), self._totals)
-        self._pools = {value: np.flatnonzero(label == value) for value in np.flatnonzero(self.quota)}
+        rows = np.arange(len(label), dtype=np.int32)
+        self._pools = {value: rows[label == value] for value in np.flatnonzero(self.quota)}
 
     def __call__(self, step: int) -> np.ndarray:
         """Rows of this rank's partition."""
@@ -61,8 +62,8 @@ class SampledBatches:
     def _features(self, global_id: np.ndarray) -> torch.Tensor:
         partition, device = self.partition, self._device
         if self.resident is None:
-            return to_tensor(partition.fetch(partition.features, global_id), device)
+            return to_tensor(partition.fetch_features(global_id), device)
         remote = np.flatnonzero((global_id < partition.ids.start) | (global_id >= partition.ids.stop))
         features = self.resident[to_tensor((global_id - partition.ids.start).clip(0, len(partition.ids) - 1), device)]
-        features[to_tensor(remote, device)] = to_tensor(partition.fetch(partition.features, global_id[remote]), device)
+        features[to_tensor(remote, device)] = to_tensor(partition.fetch_features(global_id[remote]), device)
         return features

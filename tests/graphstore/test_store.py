@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from synthetic_store import patient_views
 
 from mgscale import api
 from mgscale.graphstore import paging, partition
+from mgscale.graphstore.sampler import fanout_table
 from mgscale.graphstore.store import open_store, parts_of
 
 
@@ -82,8 +84,10 @@ def test_graph_building_resumes(copied, multigraph):
 
 def test_features_too_large_for_memory_are_mapped_from_a_file(multigraph, monkeypatch):
     monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 1000)
-    monkeypatch.setattr(paging, "surely_resident", lambda: 1000)
-    own = partition.store_partition(multigraph, multigraph.latest_graph())
+    roomy = partition.store_partition(multigraph, multigraph.latest_graph())
+    own = replace(roomy, resident_bytes=1000)
+    assert (roomy.paged, own.paged) == (False, True)
     ids = np.array([900, 3, 411], np.int32)
     assert isinstance(own.features.base, np.memmap)
-    np.testing.assert_array_equal(own.fetch(own.features, ids), all_features(multigraph)[ids])
+    np.testing.assert_array_equal(own.fetch_features(ids), all_features(multigraph)[ids])
+    np.testing.assert_equal(*(vars(either.sampler(fanout_table([2, 2, 2]))(ids, 7)) for either in (own, roomy)))

@@ -50,6 +50,9 @@ def test_sampled_layerwise_and_whole_graph_outputs_are_the_published_equations(m
 
     partition = prepare_inputs(store_partition(multigraph, multigraph.latest_graph()), network.encoder, CPU)
     np.testing.assert_allclose(read_partition(network, partition), expected, atol=1e-3)
+    cramped = replace(store_partition(multigraph, multigraph.latest_graph()), resident_bytes=30_000)
+    in_bands = read_partition(network, prepare_inputs(cramped, network.encoder, CPU))
+    np.testing.assert_array_equal(in_bands, read_partition(network, partition))
 
     seeds = np.array([4, 90, 600])
     batches = SampledBatches(partition, partition.sampler(fanout_table([ALL] * 4)), lambda step: seeds, 0, CPU)
