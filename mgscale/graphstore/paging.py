@@ -15,6 +15,8 @@ from mgscale.graphstore.intrinsics import will_read
 
 LARGEST_IN_MEMORY = 1 << 26
 _ALIGNMENT = 64
+_ROWS_AT_ONCE = 4096
+_SPARSE_BYTES = 1 << 15  # one page at random costs about as much as so many in order
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 
 
@@ -76,6 +78,20 @@ def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0, paged: bool = 
     taken = np.empty((len(ids), array.shape[1]), array.dtype)
     _take(array.view(np.int64), ids, first, taken.view(np.int64))
     return taken
+
+
+def take_in_order(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:
+    """`take_rows` for very many rows, in one pass over the disk that leaves what else is in memory there."""
+    _advise(array.ctypes.data, array.nbytes, mmap.MADV_SEQUENTIAL)
+    taken, far_apart = np.empty((len(ids), *array.shape[1:]), array.dtype), array.nbytes > _SPARSE_BYTES * len(ids)
+    for places in np.array_split(np.argsort(ids), len(ids) // _ROWS_AT_ONCE + 1):
+        taken[places] = take_rows(array, ids[places], first, paged=far_apart)
+    return taken
+
+
+@njit(cache=True)
+def _advise(start: int, length: int, advice: int) -> None:
+    _madvise(start - start % mmap.PAGESIZE, length + start % mmap.PAGESIZE, advice)
 
 
 @njit(cache=True, nogil=True)

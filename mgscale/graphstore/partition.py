@@ -10,12 +10,14 @@ import numpy as np
 from mgscale import limits
 from mgscale.graphstore.exchange import Exchange
 from mgscale.graphstore.graph import TileGraph
-from mgscale.graphstore.paging import page_in, scratch, take_rows
+from mgscale.graphstore.paging import page_in, scratch, take_in_order, take_rows
 from mgscale.graphstore.sampler import Adjacency, Sampler
 from mgscale.ranks import gather, rank_and_world, share_of
 
 if TYPE_CHECKING:
     from mgscale.graphstore.store import Graph, Store
+
+_ADJACENCY_BYTES_A_NODE = 170  # with all kinds of edges
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,18 @@ class Partition:
         return range(self.adjacency.first, self.adjacency.first + len(self.label))
 
     @property
+    def row_bytes(self) -> int:
+        return self.features.shape[1] * self.features.itemsize
+
+    @property
     def most_nodes(self) -> int:
         """On any rank."""
         return int(np.diff(self.exchange.bounds).max())
 
     @property
     def paged(self) -> bool:
-        """Whether much of it may lie on the disk at any time."""
-        held = self.features.nbytes + self.adjacency.nodes.nbytes + self.adjacency.links.nbytes
-        return held > 2 * self.resident_bytes
+        """Whether much of it may lie on the disk at any time. All ranks agree."""
+        return self.most_nodes * (self.row_bytes + _ADJACENCY_BYTES_A_NODE) > 2 * self.resident_bytes
 
     def sampler(self, fanouts: np.ndarray, weighted: bool = False, in_order: bool = False) -> Sampler:
         """`in_order` is for one hop from consecutive seeds, for which the kernel reads ahead by itself."""
@@ -62,7 +67,8 @@ class Partition:
         return self.exchange(global_id, lambda ids: take_rows(own_rows, ids, self.adjacency.first))
 
     def fetch_features(self, global_id: np.ndarray) -> np.ndarray:
-        return self.exchange(global_id, lambda ids: take_rows(self.features, ids, self.adjacency.first, self.paged))
+        take = take_in_order if self.paged else take_rows
+        return self.exchange(global_id, lambda ids: take(self.features, ids, self.adjacency.first))
 
     def _ask_paged(self, global_id: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         def paged_in(ids: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How each part of a shard lies on disk. docs/formats.md describes the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def map_features(path: Path) -> np.ndarray:
     return np.asarray(np.memmap(path / "c/0/0", "<f2", "c", shape=zarr.open_array(path, mode="r").shape))
 
 
-def write_breasts(path: Path, pictures: Sequence[np.ndarray]) -> None:
+def write_breasts(path: Path, pictures: Iterable[np.ndarray]) -> None:
     zarr.create_group(path)
     for index, picture in enumerate(pictures):
         _write_array(path / str(index), picture, BloscCodec(cname="zstd", clevel=1))

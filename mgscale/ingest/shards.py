@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -64,20 +65,25 @@ def unchanged(plan: Plan, width: int) -> Receipt | None:
 def decode_shard(root: Location, grid: Grid, plan: Plan) -> Decoded:
     breasts: list[tuple[Image, Breast, np.ndarray | None]] = []
     skipped, recall = [], _recaller(root)
-    for entry, origin in zip(plan.entries, plan.origins, strict=True):
-        if origin:
-            breast, features = recall(origin)
-            breasts.append((as_found_in(entry.image, breast), breast, features))
-        else:
-            prepared, failed = prepare_all([entry.image], grid)
-            breasts += [(image, breast, None) for image, breast in prepared]
-            skipped += failed
+
+    def pictures() -> Iterator[np.ndarray]:
+        """Pixels are not kept. The encoder reads them back one image at a time, so none wait in Ray's queues."""
+        for entry, origin in zip(plan.entries, plan.origins, strict=True):
+            if origin:
+                breast, features = recall(origin)
+                prepared = [(as_found_in(entry.image, breast), breast)]
+            else:
+                (prepared, failed), features = prepare_all([entry.image], grid), None
+                skipped.extend(failed)
+            for image, breast in prepared:
+                breasts.append((image, replace(breast, pixels=np.empty((0, 0), np.uint8)), features))
+                yield breast.pixels
+
     if plan.same_tiles:
+        deque(pictures(), maxlen=0)
         return Decoded(plan, breasts, skipped, plan.same_tiles.breasts)
-    pictures = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [b.pixels for _, b, _ in breasts]))
-    # The encoder reads the pixels back one image at a time, so that no copies of them wait in Ray's queues.
-    breasts = [(image, replace(b, pixels=np.empty((0, 0), np.uint8)), features) for image, b, features in breasts]
-    return Decoded(plan, breasts, skipped, pictures)
+    written = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, pictures()))
+    return Decoded(plan, breasts, skipped, written)
 
 
 def write_shard(receipts: Receipts[Receipt], grid: Grid, decoded: Decoded) -> Receipt:

@@ -7,10 +7,9 @@ import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
-from mgscale.masses.settings import ExtractorSettings
+from mgscale.masses.settings import LOGIT, ExtractorSettings
 
 DROPOUT = 0.3
-LOGIT = "logit"  # of the head's own softmax; it travels with the feature sets
 _LEAST_SPREAD = 1e-6
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import ray
 import safetensors.numpy
 import safetensors.torch
 
@@ -85,12 +86,13 @@ def fit_and_score(
     candidates, ridges = list_candidates(settings.search, settings.seed), settings.search.ridges
     inner_aucs = search(candidates, problems, ridges)
 
+    pending = [
+        ray.remote(finish_round).remote(round_, best_of_each(candidates, ridges, aucs), inner, own, malignant, settings)
+        for round_, aucs, inner, own in zip(rounds, inner_aucs, problems, own_features, strict=True)
+    ]
     models, parts = [], []
     with progress.bar("Score", len(rounds)) as advance:
-        for round_, aucs, inner, own in zip(rounds, inner_aucs, problems, own_features, strict=True):
-            model, scores = finish_round(
-                round_, best_of_each(candidates, ridges, aucs), inner, own, malignant, settings
-            )
+        for model, scores in map(ray.get, pending):
             models.append(model)
             parts += [scores] if scores else []
             advance()

@@ -6,10 +6,9 @@ import numpy as np
 from scipy.special import expit
 
 from mgscale.masses.folds import Round
-from mgscale.masses.head import LOGIT
 from mgscale.masses.scoring import FoldedRows, fold_rows
 from mgscale.masses.selection import Calibrated, Choice, calibrate, comparisons
-from mgscale.masses.settings import MassSettings
+from mgscale.masses.settings import LOGIT, MassSettings
 
 Features = Mapping[str, np.ndarray]  # by feature set, with a row for every mass
 Scores = dict[tuple[str, str], np.ndarray]  # by classifier and feature set; above a half means malignant

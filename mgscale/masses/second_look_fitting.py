@@ -72,9 +72,8 @@ class Lessons:
         patients = np.array([entry.image.patient for entry, _ in self.masses])
         malignant = np.array([lesion.pathology == "malignant" for _, lesion in self.masses])
         rows = (np.isin(patients, list(own)) for own in self.training)
-        looks = (fit_classifier(pooled[own], malignant[own], patients[own], self.seed) for own in rows)
-        members = tuple(replace(member, look=look) for member, look in zip(model.members, looks, strict=True))
-        return replace(model, members=members, look_backbone=self.backbone)
+        looks = [fit_classifier(pooled[own], malignant[own], patients[own], self.seed) for own in rows]
+        return model.with_look(self.backbone, looks)
 
     def _tasks(self) -> list[Task]:
         place = {e.image.path: index for own in self.store.shard_entries for index, e in enumerate(own)}

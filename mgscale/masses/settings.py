@@ -9,6 +9,7 @@ from mgscale.masses.random_layers import Activation
 from mgscale.settings import Recipe, Record
 
 FeatureSet = Literal["fea24", "fea64", "fea88", "backbone"]
+LOGIT = "logit"  # of the head's own softmax; it travels with the feature sets
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=10_000)], ...], Field(min_length=1)]
 
 

@@ -1,7 +1,9 @@
 """A trained model on disk: JSON and safetensors, complete for prediction, with no patient data."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -70,6 +72,12 @@ class Model:
     @property
     def network(self) -> Network:
         return self.members[0].network
+
+    def with_look(self, backbone: Weights | None, classifiers: Sequence[Weights] = ()) -> "Model":
+        """With this second look, which has a classifier for each member, or with none."""
+        members = tuple(replace(member, look=look) for member, look in zip_longest(self.members, classifiers))
+        card = self.card.model_copy(update={"second_look": backbone is not None})
+        return replace(self, card=card, members=members, look_backbone=backbone)
 
 
 def save_model(model: Model, folder: Location) -> None:

@@ -31,11 +31,10 @@ def calibrated(model: Model, store: Store, splits: Sequence[Mapping[str, str]]) 
     if model.look_backbone:
         without = without_look(breasts)
         if _lesion_auc(model, breasts, share) <= _lesion_auc(model, without, share):
-            members = tuple(replace(member, look=None) for member in model.members)
-            model, breasts = replace(model, members=members, look_backbone=None), without
+            model, breasts = model.with_look(None), without
     curves = calibrate([[reading(*view, share) for view in views] for views in breasts], card.grid, card.classes)
-    curves, looks = curves.model_copy(update={"tuned_share": share}), model.look_backbone is not None
-    model = replace(model, card=card.model_copy(update={"calibration": curves, "second_look": looks}))
+    curves = curves.model_copy(update={"tuned_share": share})
+    model = replace(model, card=model.card.model_copy(update={"calibration": curves}))
     return replace(model, card=model.card.model_copy(update={"validation": _figures(model, breasts)}))
 
 

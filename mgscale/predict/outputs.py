@@ -1,6 +1,5 @@
 """The files that `predict` writes for each image."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from mgscale import progress
+from mgscale import limits, progress
 from mgscale.datasets.catalog import Image
 from mgscale.datasets.dicom import is_dicom
 from mgscale.errors import ImageError
@@ -28,7 +27,7 @@ def image_writer(
 ) -> Iterator[Callable[[Sequence[tuple[Scored, np.ndarray]]], None]]:
     """Yields a function that takes results with their breasts. Threads write them while the model reads on."""
     numbers = {image.path: number for number, image in enumerate(images, 1)}
-    threads = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+    threads = min(max(limits.cores() // 2, 1), _MOST_THREADS)
     pending: deque[Future[None]] = deque()
 
     def write(read: Sequence[tuple[Scored, np.ndarray]]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
-from mgscale.datasets.catalog import Image
+from mgscale.datasets.catalog import Image, usable
 from mgscale.datasets.splits import cohort
 from mgscale.errors import InputError
 from mgscale.files import stable_hash
@@ -13,7 +13,8 @@ def fold_splits(images: Sequence[Image], split: Mapping[str, str], folds: int, s
     """A split for each fold. Annotated training and validation patients take turns to validate; test patients stay."""
     if folds == 1:
         return [dict(split)]
-    people = [person for person in cohort(images) if person.stratum is not None and split[person.patients[0]] != "test"]
+    able = {image.patient for image in usable(images) if image.annotated and split[image.patient] != "test"}
+    people = [person for person in cohort(images) if able.intersection(person.patients)]
     if len(people) < 2 * folds:
         raise InputError(
             f"{folds} folds need {2 * folds} annotated patients outside the test; there are {len(people)}."

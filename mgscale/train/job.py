@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import starmap
+from itertools import cycle, islice, starmap
 from typing import Any
 
 import safetensors.numpy
@@ -60,18 +60,18 @@ def train_model(
             result, settings = in_batches_that_fit(attempt, settings)
             return result
 
-        first, tuned, look = None, None, None
+        first, tuned = None, None
         if start:
             parent = start.members[number % len(start.members)]
             first = {name: value for name, value in parent.network.state_dict().items() if name != "class_bias"}
-            tuned, look = parent.tuned, parent.look
+            tuned = parent.tuned
         elif settings.pretrain.epochs:
             first = on_graph("pretrain", pretrain_rank, settings.pretrain.epochs)
         network, classes, history = on_graph("train", train_rank, settings.train.epochs, first)
         if tuning.can_tune(task):
             function = partial(tuning.tune_rank, task, tuned or encoder_weights, network, classes)
             tuned = stage("tune", function, min(tuning.EPOCHS, settings.tune.steps or tuning.EPOCHS), tuning.LANES)
-        return Member(network, tuned, look), classes, history
+        return Member(network, tuned), classes, history
 
     members, classes, (history, *_) = zip(*starmap(train_member, enumerate(splits)), strict=True)
     card = Card(
@@ -87,7 +87,11 @@ def train_model(
         best_epoch=best_epoch(history),
         tuned=tuple(member.tuned is not None for member in members),
     )
-    return Model(card, members, encoder_weights, start.look_backbone if start else None)
+    model = Model(card, members, encoder_weights)
+    if start and start.look_backbone and settings.tune.second_look:
+        looks = cycle(parent.look for parent in start.members if parent.look)
+        return model.with_look(start.look_backbone, list(islice(looks, len(members))))
+    return model
 
 
 def in_batches_that_fit(attempt: Callable[[Settings], Any], settings: Settings) -> tuple[Any, Settings]:

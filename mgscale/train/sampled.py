@@ -1,6 +1,6 @@
 """Batches of seed tiles with sampled neighbours. The seeds are the same on any number of ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from mgscale.prefetch import prefetch
 from mgscale.ranks import gather
 
 STEPS = 50
+_NODES_A_SEED = 300  # about what the default fan-outs reach
 _DEVICE_MEMORY_FOR_FEATURES = 0.5
 
 
@@ -46,18 +47,35 @@ class SampledBatches:
         self.resident = to_tensor(partition.features, device) if fits else None
 
     def __call__(self, steps: range) -> Iterator[Batch]:
+        if self.partition.paged:
+            return self._in_groups(steps)
         # Ranks exchange in step, so they sample from one thread. On a CPU the network needs the other cores.
         threads = torch.get_num_threads() if self.partition.exchange.alone and self._device.type == "cuda" else 1
         return prefetch(self.batch, steps, threads)
 
     def batch(self, step: int) -> Batch:
+        global_id, with_features = self._sampled(step)
+        return with_features(self._features(global_id))
+
+    def _in_groups(self, steps: range) -> Iterator[Batch]:
+        """One pass over the disk fetches the features of many steps."""
+        step_bytes = _NODES_A_SEED * int(self.seeds.quota.sum()) * self.partition.row_bytes
+        size = max(1, self.partition.resident_bytes // 4 // step_bytes)
+        for start in range(0, len(steps), size):
+            ids, batches = zip(*map(self._sampled, steps[start : start + size]), strict=True)
+            features = self._features(np.concatenate(ids)).split([len(own) for own in ids])
+            # Copies, so that the batch in use does not keep this group in memory beside the next.
+            yield from (batch(own.clone()) for batch, own in zip(batches, features, strict=True))
+            del features
+
+    def _sampled(self, step: int) -> tuple[np.ndarray, Callable[[torch.Tensor], Batch]]:
+        """The step's nodes, and what makes its batch from their features."""
         partition, rows, device = self.partition, self.seeds(step), self._device
         sample = self._sampler(rows + partition.ids.start, stable_hash(self._seed, step, "sample"))
         key = partition.fetch(partition.key, sample.global_id[: sample.within[-2]])
-        rest = (
-            to_tensor(array, device) for array in (key, partition.label[rows].astype(np.int64), partition.offsets[rows])
-        )
-        return Batch(self._features(sample.global_id), hop_matrices(sample, device), None, *rest)
+        arrays = key, partition.label[rows].astype(np.int64), partition.offsets[rows]
+        hops, rest = hop_matrices(sample, device), [to_tensor(array, device) for array in arrays]
+        return sample.global_id, lambda features: Batch(features, hops, None, *rest)
 
     def _features(self, global_id: np.ndarray) -> torch.Tensor:
         partition, device = self.partition, self._device

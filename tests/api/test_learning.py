@@ -10,6 +10,7 @@ import torch
 from commands import mgscale, read_rows
 
 from mgscale import api
+from mgscale.errors import ImageError
 from mgscale.graphstore.store import open_store
 from mgscale.models.saved import load_model
 from mgscale.predict.stored import score_stored
@@ -67,6 +68,14 @@ def test_too_many_folds_are_refused(finished_run):
     store = open_store(finished_run / "store")
     with pytest.raises(api.InputError, match="20 folds need 40"):
         fold_splits(store.images, dict.fromkeys(store.patient_ids, "train") | {store.images[0].patient: "test"}, 20, 0)
+
+
+def test_patients_whose_images_all_failed_fill_no_fold(finished_run):
+    images = open_store(finished_run / "store").images
+    lost = sorted({image.patient for image in images})[4:]
+    images = [image.skipped(ImageError("it is blank")) if image.patient in lost else image for image in images]
+    splits = fold_splits(images, {image.patient: "train" for image in images}, 2, 0)
+    assert [list(split.values()).count("val") for split in splits] == [2, 2]
 
 
 def test_a_model_adapts_and_suggests_what_to_annotate(finished_run, tmp_path):

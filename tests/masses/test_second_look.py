@@ -21,6 +21,7 @@ from mgscale.masses.second_look_fitting import Lessons, fit_classifier
 from mgscale.models.saved import load_model, save_model
 from mgscale.predict.reading import PixelReader
 from mgscale.predict.stored import score_stored
+from mgscale.train import job
 
 
 def test_its_log_odds_hold_for_new_masses():
@@ -66,7 +67,7 @@ def test_a_saved_second_look_reads_files_as_it_reads_the_store(finished_run, tmp
 
     # Validation may find no use for it on masses so plain, and this test needs it heard.
     curves = model.card.calibration.model_copy(update={"tuned_share": 0.65})
-    model = replace(model, card=model.card.model_copy(update={"second_look": True, "calibration": curves}))
+    model = replace(model, card=model.card.model_copy(update={"calibration": curves}))
     shutil.rmtree(run / "model")
     save_model(Lessons.of(store, [split], settings).taught_to(model, None), run / "model")
     model = load_model(run / "model")
@@ -80,6 +81,10 @@ def test_a_saved_second_look_reads_files_as_it_reads_the_store(finished_run, tmp
     stored = list(score_stored(model, store, {new[0][0].image.patient}))
     for expected, found in zip(stored, api.predict(run, [r.image.path for r in stored], tmp_path / "out"), strict=True):
         assert found.findings[0].p_malignant == pytest.approx(expected.findings[0].p_malignant, abs=2e-3)
+
+    short = api.Settings(preset="default", train={"epochs": 1}, tune={"steps": 1, "second_look": False})
+    adapted = job.train_model(store, [split], short, tmp_path / "adapted", None, model)
+    assert (adapted.card.second_look, adapted.look_backbone, adapted.members[0].look) == (False, None, None)
 
     (run / "model/look.safetensors").write_bytes(b"")
     assert "damaged" in mgscale("doctor", run / "model").out

@@ -9,10 +9,11 @@ import torch
 from graphs import SAMPLED
 from synthetic_store import write_store
 
-from mgscale import api, stopping
+from mgscale import api, limits, stopping
 from mgscale.classes import CLASSES
 from mgscale.graphstore.partition import store_partition
 from mgscale.models.networks import make_network
+from mgscale.train import sampled
 from mgscale.train.feeds import SampledFeed, Task
 from mgscale.train.roles import ROLES, assign_roles
 from mgscale.train.worker import pretrain_rank, train_rank
@@ -112,6 +113,19 @@ def test_seeds_are_balanced_and_come_from_training_labels(multigraph):
         assert np.isin(batch.key[: len(batch.label)], training).all()
     on_demand, batches.resident = batches.batch(0).features, torch.tensor(batches.partition.features)
     assert torch.equal(batches.batch(0).features, on_demand)
+
+
+def test_batches_from_the_disk_are_those_from_memory(multigraph, monkeypatch):
+    monkeypatch.setattr(sampled, "_NODES_A_SEED", 1)
+    settings, graph = api.Settings(**PAPER | {"pretrain": {}}), multigraph.latest_graph()
+    task = Task(multigraph, graph, graph.split, assign_roles(multigraph, graph.split, settings), settings)
+    network, seen = make_network(settings, 32, CLASSES), []
+    for memory in (160_000, 10**9):
+        monkeypatch.setattr(limits, "memory_bytes", lambda memory=memory: memory)
+        batches = SampledFeed(task, CPU).labelled(network)[0]
+        assert batches.partition.paged == (not seen)
+        seen.append([(batch.features, batch.key, batch.label) for batch in batches(range(2, 9))])
+    torch.testing.assert_close(*seen, atol=0, rtol=0)
 
 
 def test_a_tile_split_keeps_the_share_of_each_class(multigraph):
