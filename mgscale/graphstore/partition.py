@@ -57,9 +57,8 @@ class Partition:
 
     def sampler(self, fanouts: np.ndarray, weighted: bool = False, in_order: bool = False) -> Sampler:
         """`in_order` is for one hop from consecutive seeds, for which the kernel reads ahead by itself."""
-        total, ask = int(self.exchange.bounds[-1]), None if self.exchange.alone else self.exchange
-        if self.paged and not in_order:
-            ask = self._ask_paged
+        total, direct = int(self.exchange.bounds[-1]), None if self.exchange.alone else self.exchange
+        ask = self._ask_paged if self.paged and not in_order else direct
         return Sampler(self.adjacency, total, fanouts, weighted, ask, self.most_neighbours)
 
     def fetch(self, own_rows: np.ndarray, global_id: np.ndarray) -> np.ndarray:
