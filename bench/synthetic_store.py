@@ -104,7 +104,8 @@ def write_store(
 
 
 def _blank_pictures(root: Path, count: int) -> Part:
-    return put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, [np.zeros((1, 1), np.uint8)] * count))
+    blank = [np.zeros((1, 1), np.uint8)] * count
+    return put(root, "breasts", ".zarr", lambda path: list(map(parts.breast_writer(path), blank)))
 
 
 def _write_shard(root: Path, views: list[tuple], pictures: Part) -> Shard:

@@ -56,6 +56,11 @@ class Shelf:
         return copy
 
 
+def runs(array: np.ndarray, most_rows: int = 100_000) -> list[np.ndarray]:
+    """To work through, so that no temporary array grows with the store."""
+    return np.array_split(array, len(array) // most_rows + 1)
+
+
 def read_through(array: np.ndarray) -> None:
     """Bring it into memory in order, which a disk does far faster than at random."""
     array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max(initial=0)
@@ -69,10 +74,8 @@ def page_in(array: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> None:
     _page_in(*(array.ctypes.data + rows.astype(np.int64) * array.strides[0] for rows in (starts, stops)))
 
 
-def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0, paged: bool = False) -> np.ndarray:
-    """`array[ids - first]`, without holding the interpreter's lock. `paged` is for an array that may be on the disk."""
-    if paged:
-        page_in(array, rows := np.sort(ids - first), rows + 1)
+def take_rows(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndarray:
+    """`array[ids - first]`, without holding the interpreter's lock."""
     if array.ndim == 1 or array.strides[0] % 8:
         return array[ids - first]
     taken = np.empty((len(ids), array.shape[1]), array.dtype)
@@ -84,8 +87,11 @@ def take_in_order(array: np.ndarray, ids: np.ndarray, first: int = 0) -> np.ndar
     """`take_rows` for very many rows, in one pass over the disk that leaves what else is in memory there."""
     _advise(array.ctypes.data, array.nbytes, mmap.MADV_SEQUENTIAL)
     taken, far_apart = np.empty((len(ids), *array.shape[1:]), array.dtype), array.nbytes > _SPARSE_BYTES * len(ids)
-    for places in np.array_split(np.argsort(ids), len(ids) // _ROWS_AT_ONCE + 1):
-        taken[places] = take_rows(array, ids[places], first, paged=far_apart)
+    for places in runs(np.argsort(ids), _ROWS_AT_ONCE):
+        rows = ids[places] - first
+        if far_apart:
+            page_in(array, rows, rows + 1)
+        taken[places] = take_rows(array, rows)
     return taken
 
 
@@ -99,12 +105,11 @@ def _page_in(starts: np.ndarray, stops: np.ndarray) -> None:
     """Pages that follow each other make one request."""
     low = high = 0
     for run in range(len(starts)):
-        start = starts[run] - starts[run] % mmap.PAGESIZE
-        if start > high:
-            _madvise(low, high - low, mmap.MADV_WILLNEED)
-            low = start
-        high = stops[run] + -stops[run] % mmap.PAGESIZE
-    _madvise(low, high - low, mmap.MADV_WILLNEED)
+        if starts[run] > high + mmap.PAGESIZE:
+            _advise(low, high - low, mmap.MADV_WILLNEED)
+            low = starts[run]
+        high = stops[run]
+    _advise(low, high - low, mmap.MADV_WILLNEED)
 
 
 @njit(cache=True, nogil=True)

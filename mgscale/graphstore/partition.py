@@ -17,8 +17,6 @@ from mgscale.ranks import gather, rank_and_world, share_of
 if TYPE_CHECKING:
     from mgscale.graphstore.store import Graph, Store
 
-_ADJACENCY_BYTES_A_NODE = 170  # with all kinds of edges
-
 
 @dataclass(frozen=True)
 class Partition:
@@ -31,6 +29,7 @@ class Partition:
     image_starts: np.ndarray  # [images + 1]
     exchange: Exchange
     most_neighbours: np.ndarray  # of each kind, on any rank
+    most_adjacency_bytes: int  # on any rank
     resident_bytes: int  # the size up to which a mapped array stays in memory, on every rank
 
     @property
@@ -53,7 +52,7 @@ class Partition:
     @property
     def paged(self) -> bool:
         """Whether much of it may lie on the disk at any time. All ranks agree."""
-        return self.most_nodes * (self.row_bytes + _ADJACENCY_BYTES_A_NODE) > 2 * self.resident_bytes
+        return self.most_nodes * self.row_bytes + self.most_adjacency_bytes > 2 * self.resident_bytes
 
     def sampler(self, fanouts: np.ndarray, weighted: bool = False, in_order: bool = False) -> Sampler:
         """`in_order` is for one hop from consecutive seeds, for which the kernel reads ahead by itself."""
@@ -71,7 +70,8 @@ class Partition:
 
     def _ask_paged(self, global_id: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         def paged_in(ids: np.ndarray) -> np.ndarray:
-            nodes = take_rows(self.adjacency.nodes, np.sort(ids), self.adjacency.first, paged=True)
+            page_in(self.adjacency.nodes, rows := np.sort(ids) - self.adjacency.first, rows + 1)
+            nodes = take_rows(self.adjacency.nodes, rows)
             page_in(self.adjacency.links, nodes[:, 1], nodes[:, -1])
             return answer(ids)
 
@@ -98,8 +98,8 @@ def load_partition(
     adjacency = Adjacency(int(bounds[rank]), nodes, links)
     starts = np.cumulative_sum(np.array(image_sizes, np.int64), include_initial=True)
     most = np.max(from_all(adjacency.most_neighbours()), axis=0)
-    resident = min(from_all(limits.memory_bytes())) // 4
-    return Partition(adjacency, features, label, offsets, starts, Exchange(bounds, rank), most, resident)
+    largest, resident = max(from_all(nodes.nbytes + links.nbytes)), min(from_all(limits.memory_bytes())) // 4
+    return Partition(adjacency, features, label, offsets, starts, Exchange(bounds, rank), most, largest, resident)
 
 
 def store_partition(

@@ -1,7 +1,8 @@
 """How each part of a shard lies on disk. docs/formats.md describes the same."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +46,11 @@ def map_features(path: Path) -> np.ndarray:
     return np.asarray(np.memmap(path / "c/0/0", "<f2", "c", shape=zarr.open_array(path, mode="r").shape))
 
 
-def write_breasts(path: Path, pictures: Iterable[np.ndarray]) -> None:
+def breast_writer(path: Path) -> Callable[[np.ndarray], None]:
+    """A function that appends a picture."""
     zarr.create_group(path)
-    for index, picture in enumerate(pictures):
-        _write_array(path / str(index), picture, BloscCodec(cname="zstd", clevel=1))
+    places = count()
+    return lambda picture: _write_array(path / str(next(places)), picture, BloscCodec(cname="zstd", clevel=1))
 
 
 def read_breast(path: Path, place: int) -> np.ndarray:

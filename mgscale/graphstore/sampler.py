@@ -11,6 +11,7 @@ from numba.extending import register_jitable
 
 from mgscale.graphstore.edges import KINDS, Edges
 from mgscale.graphstore.intrinsics import will_read
+from mgscale.graphstore.paging import runs
 
 ALL = -1
 MOST_NEIGHBOURS = 64  # of one kind for one node: those drawn are marked in one machine word
@@ -39,8 +40,8 @@ class Adjacency:
         return nodes, np.column_stack([edges.source + np.int32(first_source), edges.weight.view(np.int32)])
 
     def most_neighbours(self) -> np.ndarray:
-        runs = np.array_split(self.nodes[:, 1:], len(self.nodes) // 100_000 + 1)
-        return np.max([[(run[:, k + 1] - run[:, k]).max(initial=0) for k in range(len(KINDS))] for run in runs], axis=0)
+        kinds, pointers = range(len(KINDS)), runs(self.nodes[:, 1:])
+        return np.max([[(run[:, k + 1] - run[:, k]).max(initial=0) for k in kinds] for run in pointers], axis=0)
 
 
 @dataclass(frozen=True)

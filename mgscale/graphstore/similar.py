@@ -11,6 +11,7 @@ import numpy as np
 
 from mgscale import limits
 from mgscale.graphstore.edges import Neighbours, pair_cosines, strongest
+from mgscale.graphstore.paging import runs
 from mgscale.graphstore.store import Part, Store
 from mgscale.locations import Location
 
@@ -73,7 +74,7 @@ def build_index(features: Features, senders: np.ndarray) -> faiss.Index:
     faiss.downcast_index(centres.base_index).pq.cp.min_points_per_centroid = 1
     sample = senders[:: max(1, len(senders) // (_TRAINING_ROWS_A_LIST * lists))]
     reduction.train(features.unit_rows(sample[:: len(sample) // _CHUNK_ROWS + 1]))
-    inverted.train(np.vstack([reduction.apply(features.unit_rows(ids)) for ids in _in_chunks(sample)]))
+    inverted.train(np.vstack([reduction.apply(features.unit_rows(ids)) for ids in runs(sample, _CHUNK_ROWS)]))
     # So many times more centres than wanted are compared in full.
     index.is_trained, centres.k_factor = True, 12
     _fill(index, features, senders)
@@ -82,7 +83,7 @@ def build_index(features: Features, senders: np.ndarray) -> faiss.Index:
 
 
 def _fill(index: faiss.Index, features: Features, senders: np.ndarray) -> faiss.Index:
-    for ids in _in_chunks(senders):
+    for ids in runs(senders, _CHUNK_ROWS):
         index.add_with_ids(features.unit_rows(ids), ids)
     return index
 
@@ -162,17 +163,13 @@ def _least_cosines(
 ) -> np.ndarray:
     """By exact search, each row's cosine with the last of its `count` nearest."""
     best, bounds = np.full((len(rows), count), -np.inf, np.float32), [(own.start, own.stop) for own in owners]
-    for ids in _in_chunks(senders):
+    for ids in runs(senders, _CHUNK_ROWS):
         cosine = _unit(rows) @ features.unit_rows(ids).T
         for row, (start, stop) in enumerate(np.searchsorted(ids, bounds)):
             cosine[row, start:stop] = -np.inf
         gaining = cosine.max(axis=1) > best.min(axis=1)
         best[gaining] = np.partition(np.hstack([best[gaining], cosine[gaining]]), -count)[:, -count:]
     return best.min(axis=1)
-
-
-def _in_chunks(ids: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(ids, len(ids) // _CHUNK_ROWS + 1)
 
 
 def _unit(features: np.ndarray) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -66,7 +65,7 @@ def decode_shard(root: Location, grid: Grid, plan: Plan) -> Decoded:
     breasts: list[tuple[Image, Breast, np.ndarray | None]] = []
     skipped, recall = [], _recaller(root)
 
-    def pictures() -> Iterator[np.ndarray]:
+    def decode(write: Callable[[np.ndarray], None]) -> None:
         """Pixels are not kept. The encoder reads them back one image at a time, so none wait in Ray's queues."""
         for entry, origin in zip(plan.entries, plan.origins, strict=True):
             if origin:
@@ -77,12 +76,12 @@ def decode_shard(root: Location, grid: Grid, plan: Plan) -> Decoded:
                 skipped.extend(failed)
             for image, breast in prepared:
                 breasts.append((image, replace(breast, pixels=np.empty((0, 0), np.uint8)), features))
-                yield breast.pixels
+                write(breast.pixels)
 
     if plan.same_tiles:
-        deque(pictures(), maxlen=0)
+        decode(lambda _: None)
         return Decoded(plan, breasts, skipped, plan.same_tiles.breasts)
-    written = put(root, "breasts", ".zarr", lambda path: parts.write_breasts(path, pictures()))
+    written = put(root, "breasts", ".zarr", lambda path: decode(parts.breast_writer(path)))
     return Decoded(plan, breasts, skipped, written)
 
 

@@ -10,7 +10,7 @@ import torch
 
 from mgscale.classes import ANY_LESION
 from mgscale.datasets.catalog import Image
-from mgscale.graphstore.paging import Shelf
+from mgscale.graphstore.paging import Shelf, runs
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.sampler import fanout_table
 from mgscale.graphstore.store import Graph, Store
@@ -101,7 +101,7 @@ class SampledFeed:
         self._task, self._device = task, device
         self._partition = store_partition(task.store, task.graph)
         self._labels = {role: task.roles.labels(role, task.store, self._partition) for role in ("train", "val")}
-        self.counts = _label_counts(_runs(self._labels["train"]))
+        self.counts = _label_counts(runs(self._labels["train"]))
 
     def unlabelled(self) -> Batches:
         training = self._task.store.among(self._task.training_patients, self._partition.ids)
@@ -116,7 +116,7 @@ class SampledFeed:
         weights = shares / np.maximum(seeds.quota, 1)
 
         def held_out() -> HeldOut:
-            return zip(_runs(read_partition(network, self._partition)), _runs(self._labels["val"]), strict=True)
+            return zip(runs(read_partition(network, self._partition)), runs(self._labels["val"]), strict=True)
 
         return batches, weights, held_out
 
@@ -142,11 +142,6 @@ def open_feed(task: Task, device: torch.device, labelled: bool) -> PatientFeed |
     return (
         SampledFeed(task, device) if task.settings.train.batches == "sampled" else PatientFeed(task, device, labelled)
     )
-
-
-def _runs(array: np.ndarray) -> list[np.ndarray]:
-    """So that no temporary array grows with the store."""
-    return np.array_split(array, len(array) // 100_000 + 1)
 
 
 def _label_counts(labels: Iterable[np.ndarray]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Batches of seed tiles with sampled neighbours. The seeds are the same on any number of ranks."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,7 +15,6 @@ from mgscale.prefetch import prefetch
 from mgscale.ranks import gather
 
 STEPS = 50
-_NODES_A_SEED = 300  # about what the default fan-outs reach
 _DEVICE_MEMORY_FOR_FEATURES = 0.5
 
 
@@ -59,10 +59,10 @@ class SampledBatches:
 
     def _in_groups(self, steps: range) -> Iterator[Batch]:
         """One pass over the disk fetches the features of many steps."""
-        step_bytes = _NODES_A_SEED * int(self.seeds.quota.sum()) * self.partition.row_bytes
-        size = max(1, self.partition.resident_bytes // 4 // step_bytes)
-        for start in range(0, len(steps), size):
-            ids, batches = zip(*map(self._sampled, steps[start : start + size]), strict=True)
+        sampled = map(self._sampled, steps)
+        for first in sampled:
+            step_bytes = sum(gather(len(first[0]))) * self.partition.row_bytes
+            ids, batches = zip(first, *islice(sampled, self.partition.resident_bytes // 4 // step_bytes), strict=True)
             features = self._features(np.concatenate(ids)).split([len(own) for own in ids])
             # Copies, so that the batch in use does not keep this group in memory beside the next.
             yield from (batch(own.clone()) for batch, own in zip(batches, features, strict=True))

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import torch
 from graphs import SAMPLED
 from synthetic_store import write_store
 
-from mgscale import api
+from mgscale import api, limits
 from mgscale.classes import CLASSES
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.sampler import fanout_table
@@ -76,8 +77,19 @@ def observe(tasks, device, state, checkpoint):
     seen["samples"] = [
         vars(sample) | {"x": partition.fetch(partition.features, sample.global_id)} for sample in samples
     ]
+    seen["in memory"], seen["paged"] = (read(tasks["sampled"], device, memory) for memory in (10**9, 40_000))
     seen["nodes"] = gather(len(partition.features))
     return seen
+
+
+def read(task, device, memory):
+    """Some steps' features and a pass over every node, with `memory` bytes."""
+    torch.manual_seed(0)
+    with mock.patch.object(limits, "memory_bytes", return_value=memory):
+        feed = open_feed(task, device, labelled=True)
+    batches, _, held_out = feed.labelled(make_network(task.settings, 32, CLASSES).eval())
+    assert batches.partition.paged == (memory < 10**9)
+    return gather([[batch.features.numpy() for batch in batches(range(3))], list(held_out())])
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +122,10 @@ def test_a_rank_without_labelled_tiles_takes_part(together):
 
 def test_the_sample_depends_on_neither_ranks_nor_shards(alone, together):
     np.testing.assert_equal(together["samples"], alone["samples"])
+
+
+def test_ranks_read_from_the_disk_what_they_read_from_memory(together):
+    np.testing.assert_equal(together["paged"], together["in memory"])
 
 
 def test_each_rank_holds_only_its_own_nodes(alone, together):

@@ -13,7 +13,6 @@ from mgscale import api, limits, stopping
 from mgscale.classes import CLASSES
 from mgscale.graphstore.partition import store_partition
 from mgscale.models.networks import make_network
-from mgscale.train import sampled
 from mgscale.train.feeds import SampledFeed, Task
 from mgscale.train.roles import ROLES, assign_roles
 from mgscale.train.worker import pretrain_rank, train_rank
@@ -116,8 +115,8 @@ def test_seeds_are_balanced_and_come_from_training_labels(multigraph):
 
 
 def test_batches_from_the_disk_are_those_from_memory(multigraph, monkeypatch):
-    monkeypatch.setattr(sampled, "_NODES_A_SEED", 1)
-    settings, graph = api.Settings(**PAPER | {"pretrain": {}}), multigraph.latest_graph()
+    few = SAMPLED | {"batch_tiles": 3, "fanouts": [{"grid": 1}]}  # so that several steps share a pass
+    settings, graph = api.Settings(**PAPER | {"pretrain": {}, "train": few}), multigraph.latest_graph()
     task = Task(multigraph, graph, graph.split, assign_roles(multigraph, graph.split, settings), settings)
     network, seen = make_network(settings, 32, CLASSES), []
     for memory in (160_000, 10**9):
