@@ -164,6 +164,8 @@ def test_real_masks_lie_on_the_real_crops(tmp_path, write, real_data, layout):
         put(write, tmp_path, layout, rows[key]["cropped image file path"], 2, crop >> 4)
         put(write, tmp_path, layout, rows[key]["ROI mask file path"], 1, (mask > 127).astype(np.uint8) * 255)
         small = [cv2.resize(p.astype("f4"), None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for p in (film, crop)]
+        # A flat background has no variance, and correlates with anything as 0 / 0.
+        small[0] += np.random.default_rng(0).random(small[0].shape, "f4")
         _, match, _, corner = cv2.minMaxLoc(cv2.matchTemplate(*small, cv2.TM_CCOEFF_NORMED))
         assert match >= 0.99
         centres[f"P_{path.stem[:5]}", path.stem.split("_")[-1]] = 4 * np.array(corner) + np.array(crop.shape[::-1]) / 2

@@ -104,9 +104,10 @@ def test_a_thin_or_odd_header_works(all_planted, finished_run, tmp_path):
 
 @needs_dciodvfy
 def test_a_cbis_ddsm_header_works(real_data, finished_run, tmp_path):
-    """The header of a real crop, with the pixels of a real full-size mammogram."""
+    """The header of a real crop, with the id and the pixels of a real full-size mammogram."""
     source = dcmread(min((real_data / "cbis-crops").rglob("*.dcm")))
     pixels = cv2.imread(str(real_data / "cbis-full-size/IMAGES/00694_RIGHT_CC.jpg"), cv2.IMREAD_GRAYSCALE)
+    source.PatientID = source.PatientID.rpartition("_")[0]
     source.set_pixel_data(pixels.astype(np.uint16) * 257, "MONOCHROME2", 16)
     for path in predict_one(source, finished_run, tmp_path, "--spacing", 0.05)[1]:
         assert faults(path) == []
