@@ -136,6 +136,7 @@ def _train(
         remove(folder / "checkpoints")
         return
 
+    start_ray()  # its workers start while torch is imported
     from mgscale.models.saved import save_model
     from mgscale.predict.calibrating import calibrated
     from mgscale.predict.tables import write_skipped
@@ -158,7 +159,6 @@ def _train(
         from mgscale.masses.second_look_fitting import Lessons
 
         lessons = Lessons.of(store, splits, settings)
-    start_ray()
     try:
         model = train_model(store, splits, settings, folder, workers, start.model if start else None)
     except Diverged:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from mgscale.masses.settings import LOGIT, ExtractorSettings
@@ -21,7 +22,9 @@ def principal_components(pooled: np.ndarray, widths: Sequence[int], most: int) -
     spread = pooled.std(axis=0)
     scale = np.repeat(np.array(widths, np.float32) ** -0.5, widths) / (spread + 1e-3 * spread.mean() + _LEAST_SPREAD)
     scaled = (pooled - pooled.mean(axis=0)) * scale
-    _, sizes, axes = randomized_svd(scaled, min(most, *pooled.shape), n_iter=4, random_state=0)
+    # It alternates between NumPy's BLAS and SciPy's, whose idle threads would take each other's cores.
+    with threadpool_limits(1, "blas"):
+        _, sizes, axes = randomized_svd(scaled, min(most, *pooled.shape), n_iter=4, random_state=0)
     return scale[:, None] * axes.T / (np.sqrt((sizes**2).mean() / len(pooled)) + _LEAST_SPREAD)
 
 

@@ -1,4 +1,4 @@
-"""How the ranks of a Ray Train job find each other."""
+"""What a Ray Train job starts, and how its ranks find each other."""
 
 import os
 import uuid
@@ -8,8 +8,11 @@ from typing import Any
 
 import psutil
 import ray
-from ray.train.torch import TorchConfig
+from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 
 from mgscale import cluster
 from mgscale.ranks import COLLECTIVE_TIMEOUT_S
@@ -17,6 +20,19 @@ from mgscale.ranks import COLLECTIVE_TIMEOUT_S
 
 def torch_config() -> TorchConfig:
     return _Config(timeout_s=COLLECTIVE_TIMEOUT_S)
+
+
+class Trainer(TorchTrainer):
+    """Leaves out two helper processes. The cleaner needs the dashboard, and without it holds up each job by 12 s."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unused = PlacementGroupCleanerCallback | DatasetsCallback
+        return [_NoDatasets(), *(c for c in super()._create_default_callbacks() if not isinstance(c, unused))]
+
+
+class _NoDatasets(WorkerGroupCallback):
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[None]]:
+        return {"dataset_shard_provider": [None] * len(workers)}
 
 
 class _Backend(_TorchBackend):

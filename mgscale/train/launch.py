@@ -16,15 +16,14 @@ import ray.train
 import torch
 from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_put
 from ray.train.collective import barrier
-from ray.train.torch import TorchTrainer, get_device
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.torch import get_device
 
 from mgscale import cluster, progress, stopping
 from mgscale.errors import MgscaleError, OutOfDeviceMemory
 from mgscale.heap import ONE_HEAP
 from mgscale.locations import Location
 from mgscale.ranks import rank_and_world
-from mgscale.train.backend import torch_config
+from mgscale.train.backend import Trainer, torch_config
 from mgscale.train.checkpoints import load_state, save_state
 from mgscale.train.loop import State
 
@@ -93,7 +92,7 @@ def _attempt(
 ) -> Any:
     outcome: Future[Any] = Future()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as records:
-        trainer = _Trainer(
+        trainer = Trainer(
             lambda: on_rank(),
             torch_config=torch_config(),
             scaling_config=ray.train.ScalingConfig(
@@ -120,7 +119,7 @@ def _attempt(
     return outcome.result()
 
 
-def _fit(trainer: TorchTrainer, outcome: Future[Any]) -> None:
+def _fit(trainer: Trainer, outcome: Future[Any]) -> None:
     try:
         outcome.set_result(pickle.loads(trainer.fit().return_value))
     except Exception as error:
@@ -154,10 +153,3 @@ def _on_rank(function: RankFunction[Any], folder: Location, board: _Board, threa
             "A GPU ran out of memory in training. Free it of other jobs, or give more --workers, "
             "which share each batch, and repeat the command."
         ) from None
-
-
-class _Trainer(TorchTrainer):
-    """Leaves out a cleaner that needs the dashboard, and without it holds up the end of each job by 12 s."""
-
-    def _create_default_callbacks(self) -> list[Any]:
-        return [c for c in super()._create_default_callbacks() if not isinstance(c, PlacementGroupCleanerCallback)]
