@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mgscale import cluster, progress
-from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures
+from mgscale.datasets.catalog import Image, announce_skipped, refuse_many_failures, usable
 from mgscale.datasets.copies import with_suspects_decoded
 from mgscale.datasets.discover import Data, load_catalog
 from mgscale.datasets.splits import persons, stated_splits
@@ -126,8 +126,8 @@ def _run(
 def _catalog(data: Data) -> list[Image]:
     images = load_catalog(data)
     if are_ready_crops(images):
-        progress.say("No lesion has a box or a mask, so each image is taken as a ready crop of one mass.")
-        images = list(map(as_ready_crop, images))
+        if usable(images := list(map(as_ready_crop, images))):
+            progress.say("No lesion has a box or a mask, so each image is taken as a ready crop of one mass.")
     elif unplaced := sum(x.kind == "mass" and not x.box for i in images if not i.problem for x in i.lesions):
         progress.say(f"Masses left out, since they have no box or mask: {unplaced}")
     announce_skipped(images)

@@ -32,7 +32,7 @@ def inspect(
     problems, notes, _ = (summary.pop(key) for key in ("problems", "notes", "skipped"))
     for name, value in summary.items():
         text = ", ".join(f"{key} {count}" for key, count in sorted(value.items())) if isinstance(value, dict) else value
-        echo(f"{name.replace('_', ' ').capitalize():<19}{text}")
+        echo(f"{name.replace('_', ' ').capitalize():<19}{text or 0}")
     for note, count in notes.items():
         echo(f"{'Note':<19}{count} of the images: {note}")
     echo(f"{'Problems':<19}{len(problems)}")

@@ -1,5 +1,6 @@
 """A store's graph as one file for other tools. Patients and images appear as numbers only."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,9 @@ Columns = dict[str, np.ndarray]
 def write_pyg(store: Store, graph: Graph, path: Path) -> None:
     """A `torch_geometric.data.Data`, saved by `torch.save`."""
     import torch
-    from torch_geometric.data import Data
+
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of PyG's own use of torch
+        from torch_geometric.data import Data
 
     nodes, edges = _tables(store, graph)
     split, x = nodes.pop("split"), np.concatenate([store.features(shard) for shard in range(len(graph.edges))])
