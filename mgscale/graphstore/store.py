@@ -176,8 +176,12 @@ class Store:
 
     def sweep(self, *folders: str) -> None:
         """Delete the receipts, and the parts that the manifest does not name, in `folders` or everywhere."""
-        names = [f"{folder}/{name}" for folder in folders for name in files_under(self.root / folder)]
-        names = names if folders else files_under(self.root)
+        if isinstance(self.root, Path):  # a write that failed may leave a folder without any file
+            paths = (path for folder in folders or ["*"] for path in self.root.glob(f"{folder}/*"))
+            names = [path.relative_to(self.root).as_posix() for path in paths]
+        else:
+            names = [f"{folder}/{name}" for folder in folders for name in files_under(self.root / folder)]
+            names = names if folders else files_under(self.root)
         present = {match[0] for match in map(_PART.match, names) if match}
         # After the listing, so that nothing is in it that a later writer made.
         confirm(self.root)

@@ -7,7 +7,7 @@ import pytest
 import zarr
 from commands import damage, files_of, mgscale
 from graphs import SAMPLED, all_features, edge_list
-from synthetic_store import patient_views
+from synthetic_store import patient_views, write_store
 
 from mgscale import api
 from mgscale.graphstore import paging, partition
@@ -91,3 +91,12 @@ def test_features_too_large_for_memory_are_mapped_from_a_file(multigraph, monkey
     assert isinstance(own.features.base, np.memmap)
     np.testing.assert_array_equal(own.fetch_features(ids), all_features(multigraph)[ids])
     np.testing.assert_equal(*(vars(either.sampler(fanout_table([2, 2, 2]))(ids, 7)) for either in (own, roomy)))
+
+
+def test_a_sweep_removes_unfinished_parts_even_without_a_file_in_them(tmp_path):
+    store = write_store(tmp_path, patients=4, shards=2, tiles=10, width=8)
+    before = set(tmp_path.rglob("*"))
+    (tmp_path / "breasts/.partial-0.zarr/0").mkdir(parents=True)
+    (tmp_path / "nodes/.partial-1.parquet").touch()
+    store.sweep()
+    assert set(tmp_path.rglob("*")) == before
