@@ -1,6 +1,7 @@
 """The entry point: it lists the commands, and turns errors into messages and exit statuses."""
 
 import errno
+import os
 import sys
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 from mgscale import __version__
 from mgscale.cli import doctor, inspection, masses, models, stages
 from mgscale.errors import MgscaleError
+from mgscale.heap import spare_old_objects
+from mgscale.threads import brief_spinning
 
 _FULL_DISK = "No space is left on the disk of the output, or of TMPDIR. Free some, and repeat the command to resume it."
 
@@ -36,6 +39,8 @@ def _top(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def main() -> None:
+    spare_old_objects()
+    os.environ.update(brief_spinning())
     try:
         app(prog_name="mgscale")
     except (MgscaleError, OSError) as error:

@@ -1,8 +1,5 @@
 """The commands that use a trained model."""
 
-import atexit
-import gc
-from importlib import import_module
 from typing import Annotated, Any
 
 from typer import Argument, Option, echo
@@ -45,7 +42,6 @@ def predict(
 ) -> None:
     """Find lesions in new images."""
     keep_freed_memory()
-    _load_for_good("mgscale.api", "mgscale.predict.images")
     from mgscale import api
 
     sources = api.Sources(data, spacing, subset, birads_cut)
@@ -74,15 +70,3 @@ def print_headline(metrics: dict[str, Any], folder: str) -> None:
     for name, figure in headline(metrics).items():
         echo(f"  {name:<40}{spell(figure)}")
     echo(f"Report: {folder.rstrip('/')}/report.html")
-
-
-def _load_for_good(*modules: str) -> None:
-    """Import, and spare the garbage collector its passes over torch's objects, here and at exit."""
-    gc.disable()
-    try:
-        for module in modules:
-            import_module(module)
-    finally:
-        gc.freeze()
-        gc.enable()
-    atexit.register(gc.freeze)

@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 from mgscale import limits
+from mgscale.threads import brief_spinning
 
 _RESOURCE = "mgscale_private"
 
@@ -64,6 +65,7 @@ def privately() -> Iterator[None]:
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+        **brief_spinning(),
     }
 
     def reread_environment() -> None:
