@@ -246,7 +246,7 @@ def _model_and_images(
     from mgscale.predict.stored import with_store
 
     folder = find_model(locate(model))
-    loaded = replace(with_store(load_model(folder), store), own_encoder=encoder)
+    loaded = replace(with_store(load_model(folder), folder, store), own_encoder=encoder)
     if (encoder is not None) != (loaded.card.settings.ingest.mode == "own"):
         raise InputError("Pass `encoder` in Python if, and only if, the model was trained with an encoder of your own.")
     images = load_catalog(data)

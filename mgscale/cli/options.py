@@ -20,4 +20,4 @@ BiradsCut = Annotated[str | None, Option(metavar="CATEGORY", help="Count this BI
 Split = Annotated[Literal["patient", "tile"] | None, Option(help="`tile` is the paper's transductive protocol.")]
 LabelFraction = Annotated[float | None, Option(metavar="SHARE", help="The share of the training labels to keep.")]
 Folds = Annotated[int | None, Option(metavar="K", help="Cross-validate by patient. The K models predict together.")]
-TrainingStore = Annotated[str | None, Option("--store", metavar="DIR", help="For a model with `similar` edges.")]
+TrainingStore = Annotated[str | None, Option("--store", metavar="DIR", help="For `similar` edges, if not the run's.")]

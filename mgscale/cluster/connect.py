@@ -84,8 +84,11 @@ def _init(address: str, **options: Any) -> None:
     try:
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        # Ray's own handlers would kill the workers before they have saved anything.
-        with mock.patch("ray._private.utils.set_sigterm_handler"):
+        # Ray's own handlers would kill the workers before they have saved anything, and print a C++ stack.
+        with (
+            mock.patch("ray._private.utils.set_sigterm_handler"),
+            mock.patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        ):
             ray.init(address, log_to_driver=False, configure_logging=False, **options)
     finally:
         os.dup2(stderr, 2)

@@ -8,11 +8,12 @@ import numpy as np
 
 from mgscale.errors import InputError
 from mgscale.evaluate.findings import Scored, Tiles
+from mgscale.folders import read_marker
 from mgscale.graphstore.graph import TileGraph
 from mgscale.graphstore.partition import store_partition
 from mgscale.graphstore.revisions import holding
 from mgscale.graphstore.store import Graph, Store, open_store
-from mgscale.locations import Where, locate
+from mgscale.locations import Location, Where, follow, locate
 from mgscale.models.encoder import default_device
 from mgscale.models.inference import prepare_inputs, read_partition
 from mgscale.models.networks import MMGCN
@@ -27,18 +28,24 @@ def graph_of(model: Model, store: Store) -> Graph:
     return store.contents.graphs[model.card.graph]
 
 
-def with_store(model: Model, root: Where | None) -> Model:
-    """The model, with the store from which new tiles get their `similar` neighbours if it needs one."""
+def with_store(model: Model, folder: Location, root: Where | None) -> Model:
+    """The model of `folder`, with the store from which new tiles get their `similar` neighbours if it needs one."""
     if not model.card.settings.graph.spanning:
         return model
-    if root is None:
-        raise InputError(
-            "This model has `similar` edges to its training patients' tiles, which it does not hold. "
-            "Name the store that it was trained on with --store."
-        )
-    store = holding(open_store(locate(root)), model.card.graph)
+    store = holding(open_store(locate(root) if root else _store_of_run(folder)), model.card.graph)
     graph_of(model, store)
     return replace(model, store=store)
+
+
+def _store_of_run(model: Location) -> Location:
+    """A run keeps its models in `model` and in `earlier/N/model`."""
+    for run in list(model.resolve().parents)[:3:2]:
+        if (reference := (read_marker(run) or {}).get("store")) and read_marker(root := locate(follow(run, reference))):
+            return root
+    raise InputError(
+        "This model has `similar` edges to its training patients' tiles, which it does not hold. "
+        "Name the store that it was trained on with --store."
+    )
 
 
 def read_store(model: Model, store: Store, appended: list[TileGraph]) -> np.ndarray:

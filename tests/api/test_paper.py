@@ -25,11 +25,14 @@ def model(store):
     return api.train(store, store.parent / "run", api.Settings(preset="paper", **SHORT))
 
 
-def test_a_model_with_similar_edges_asks_for_its_own_store(model, collection, finished_run, tmp_path):
-    outcome = mgscale("predict", model, collection, "--out", tmp_path)
+def test_a_model_with_similar_edges_asks_for_its_store_when_apart_from_its_run(
+    model, collection, finished_run, tmp_path
+):
+    model, out = shutil.copytree(model, tmp_path / "model"), tmp_path / "out"
+    outcome = mgscale("predict", model, collection, "--out", out)
     assert outcome.status == 2
     assert "--store" in outcome.err
-    outcome = mgscale("predict", model, collection, "--out", tmp_path, "--store", finished_run / "store")
+    outcome = mgscale("predict", model, collection, "--out", out, "--store", finished_run / "store")
     assert outcome.status == 2
     assert "does not hold the edges" in outcome.err
 
@@ -38,7 +41,7 @@ def test_new_images_get_the_scores_that_they_had_as_test_patients(model, store, 
     opened = open_store(store)
     patient = next(p for p, name in opened.latest_graph().split.items() if name == "test")
     held_out = list(score_stored(load_model(model), opened, {patient}))
-    fresh = api.predict(model, [result.image.path for result in held_out], tmp_path, store=store)
+    fresh = api.predict(model, [result.image.path for result in held_out], tmp_path)
     for new, old in zip(fresh, held_out, strict=True):
         assert old.probabilities.std(axis=0).max() > 0.005
         np.testing.assert_allclose(new.probabilities, old.probabilities, atol=5e-4)

@@ -154,7 +154,7 @@ def test_a_run_on_grown_data_keeps_its_split_and_its_earlier_model(private_ray, 
     old, new = read_rows(run / "earlier" / "1" / "split.csv"), read_rows(run / "split.csv")
     assert (len(old), len(new)) == (13, 16)
     assert all(row in new for row in old)
-    (after,) = api.predict(run / "earlier" / "1", image, tmp_path / "after", store=run / "store")
+    (after,) = api.predict(run / "earlier" / "1", image, tmp_path / "after")
     np.testing.assert_array_equal(after.probabilities, before.probabilities)
     assert [check.ok for check in api.verify(run)] == [True] * 3
 

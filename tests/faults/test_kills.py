@@ -100,6 +100,7 @@ def test_sigterm_saves_a_checkpoint_that_resumes_on_other_workers(small_job, und
         command.process.terminate()
         assert command.finish() == 143, command.err
     assert "Stopped by SIGTERM" in command.err
+    assert "PC: @" not in command.err
     assert checkpoint(run) > (1, 0)
     for step in ([*train, "--workers", 1], ["evaluate", run]):
         with Command(*step) as command:
