@@ -39,7 +39,8 @@ def with_store(model: Model, folder: Location, root: Where | None) -> Model:
 
 def _store_of_run(model: Location) -> Location:
     """A run keeps its models in `model` and in `earlier/N/model`."""
-    for run in list(model.resolve().parents)[:3:2]:
+    above = model.resolve().parent
+    for run in (above, above.parent.parent):
         if (reference := (read_marker(run) or {}).get("store")) and read_marker(root := locate(follow(run, reference))):
             return root
     raise InputError(
