@@ -1,4 +1,4 @@
-"""Rerun the benchmarks, and rewrite the tables and the plot of docs/speed.md. All of them take about 80 minutes.
+"""Rerun the benchmarks, and rewrite the tables and the plot of docs/speed.md. All of them take about two hours.
 
 Each one's results are kept in bench/results, with the machine and versions, so that some can be rerun alone.
 """
@@ -84,7 +84,20 @@ def commands(rows: list[dict]) -> str:
     rates = "{:.0f} GFLOP/s and {:.1f} GB/s".format(
         rows[0]["multiplications_a_second"] / 5e8, rows[0]["bytes_a_second"] / 1e9
     )
-    return table(["Command", f"Function, {sizes[0]}", *sizes], cells.values()) + f"\n\nThe rates were {rates}."
+    header = ["Command", f"Function, {sizes[0]}", *sizes]
+    return (
+        table(header, (own + [""] * (len(header) - len(own)) for own in cells.values()))
+        + f"\n\nThe rates were {rates}."
+    )
+
+
+def profiles(rows: list[dict]) -> str:
+    cells: dict[str, list[str]] = {}
+    for r in rows:
+        largest = (f"{part} {share:.0%}" for part, share in r["shares"].items() if share >= 0.1)
+        cells.setdefault(r["command"], [f"`{r['command']}`"]).append(", ".join(largest))
+    sizes = [f"The {size} input" for size in dict.fromkeys(r["size"] for r in rows)]
+    return table(["Command", *sizes], cells.values(), 1 + len(sizes))
 
 
 def sampling(rows: list[dict]) -> str:
@@ -118,6 +131,7 @@ def training(rows: list[dict]) -> str:
 TABLES = {
     "headline": headline,
     "commands": commands,
+    "profiles": profiles,
     "ingest": beside_peers,
     "sampling": sampling,
     "training": training,
@@ -159,7 +173,12 @@ if __name__ == "__main__":
     parser.add_argument("--paper", type=Path, metavar="STORE", help="a real store of --preset paper, to train on")
     given = parser.parse_args()
     inputs = {"commands": ("--data", given.data), "sampling": ("--store", given.similar)}
-    inputs |= {"training": ("--store", given.paper), "ingest": ("--images", 36), "headline": ("--wave", 1000)}
+    inputs |= {
+        "profiles": inputs["commands"],
+        "training": ("--store", given.paper),
+        "ingest": ("--images", 36),
+        "headline": ("--wave", 1000),
+    }
     for benchmark in given.only:
         rerun(benchmark, inputs[benchmark] if inputs[benchmark][1] else [])
     PAGE.write_text(rewritten(PAGE.read_text()))
