@@ -78,6 +78,7 @@ def test_patients_whose_images_all_failed_fill_no_fold(finished_run):
     assert [list(split.values()).count("val") for split in splits] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_model_adapts_and_suggests_what_to_annotate(finished_run, tmp_path):
     store, run = finished_run / "store", tmp_path / "run"
     refused = mgscale("train", store, "--out", tmp_path / "leaky", "--from", finished_run, "--seed", 1)
@@ -99,6 +100,7 @@ def test_a_model_adapts_and_suggests_what_to_annotate(finished_run, tmp_path):
     assert "are annotated" in mgscale("suggest", finished_run).err
 
 
+@pytest.mark.slow
 def test_labels_without_places_teach_malignancy_and_skip_tuning(finished_run, collection, tmp_path):
     """As RSNA gives them, with no kind of lesion either. The run's store is relabelled, so nothing is embedded."""
     run = shutil.copytree(finished_run, tmp_path / "run")

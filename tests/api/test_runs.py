@@ -60,6 +60,7 @@ def test_a_bad_manifest_is_refused_by_row_and_column_before_any_work(collection,
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_not_finite_fails_the_run(finished_run, tmp_path):
     (tmp_path / "wild.toml").write_text("[train]\nlearning_rate = 1e30\n")
     outcome = mgscale("train", finished_run / "store", "--out", tmp_path / "run", "--config", tmp_path / "wild.toml")
@@ -69,6 +70,7 @@ def test_a_loss_that_is_not_finite_fails_the_run(finished_run, tmp_path):
     assert not {"model", "checkpoints"} & {path.name for path in (tmp_path / "run").iterdir()}
 
 
+@pytest.mark.slow
 def test_train_with_the_same_seed_gives_the_runs_model_bit_for_bit(finished_run, tmp_path):
     assert mgscale("train", finished_run / "store", "--out", tmp_path).status == 0
     assert mgscale("evaluate", tmp_path).status == 0

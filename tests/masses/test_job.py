@@ -127,6 +127,7 @@ def test_a_damaged_newer_or_absent_model_is_refused(job, tmp_path):
         api.load_mass_model(model)
 
 
+@pytest.mark.slow
 def test_shuffled_labels_give_chance_though_patients_can_be_learnt_by_heart(private_ray, weights, tmp_path):
     """A patient's two crops are the same picture, so any leak between folds would lift the AUC."""
     rng, rows = np.random.default_rng(0), []
