@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from mgscale.graphstore.edges import KINDS
 from mgscale.graphstore.store import Graph, Store
 
 SPLITS = ("train", "val", "test")
-# NetworkX and its XML writer take about a kilobyte of memory for each edge.
+# The graph and its writer take about a kilobyte of memory for each edge.
 MOST_GRAPHML_EDGES = 5_000_000
 Columns = dict[str, np.ndarray]
 
@@ -36,7 +37,7 @@ def write_pyg(store: Store, graph: Graph, path: Path) -> None:
 
 def write_graphml(store: Store, graph: Graph, path: Path) -> None:
     """A directed multigraph without the features."""
-    import networkx as nx
+    import rustworkx as rx
 
     if sum(graph.edge_counts) > MOST_GRAPHML_EDGES:
         raise InputError(
@@ -50,14 +51,25 @@ def write_graphml(store: Store, graph: Graph, path: Path) -> None:
     edges["type"] = np.array(KINDS)[edges["type"]]
 
     def rows(columns: Columns) -> list[dict[str, object]]:
-        return [
-            dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)
-        ]
+        values = zip(*(c.tolist() for c in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True), id=str(number)) for number, row in enumerate(values)]
 
-    multigraph = nx.MultiDiGraph()
-    multigraph.add_nodes_from(enumerate(rows(nodes)))
-    multigraph.add_edges_from((e.pop("source"), e.pop("target"), number, e) for number, e in enumerate(rows(edges)))
-    nx.write_graphml(multigraph, path)
+    ends = edges.pop("source").tolist(), edges.pop("target").tolist()
+    multigraph: rx.PyDiGraph = rx.PyDiGraph()
+    multigraph.add_nodes_from(rows(nodes))
+    multigraph.add_edges_from(zip(*ends, rows(edges), strict=True))
+    # Left to itself, rustworkx gives keys of nodes and of edges the same ids, which NetworkX misreads.
+    types = {"i": rx.GraphMLType.Long, "f": rx.GraphMLType.Double, "U": rx.GraphMLType.String}
+    key: Any = rx.GraphMLKey
+    keys = [
+        key(name, domain, name, types[values.dtype.kind], None)
+        for domain, columns in [(rx.GraphMLDomain.Node, nodes), (rx.GraphMLDomain.Edge, edges)]
+        for name, values in columns.items()
+    ]
+    try:
+        rx.write_graphml(multigraph, str(path), keys)
+    except Exception as error:  # it raises nothing narrower, for a full disk too
+        raise OSError(f"Cannot write the GraphML file. {error}") from None
 
 
 def _tables(store: Store, graph: Graph) -> tuple[Columns, Columns]:

@@ -1,11 +1,15 @@
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
+import pytest
 import torch
 from commands import mgscale
-from graphs import all_features, edge_list, node_images
+from graphs import all_features, edge_list
 from torch_geometric.nn import GCN
 
 from mgscale.graphstore.edges import KINDS
+from mgscale.graphstore.export import write_graphml
 from mgscale.graphstore.pyg import PyGStore
 
 
@@ -47,7 +51,15 @@ def test_graphml_holds_every_edge_and_no_patient_id(multigraph, tmp_path):
     assert written == dict(
         zip(zip(edges["source"], edges["target"], edges["kind"], strict=True), edges["weight"], strict=True)
     )
-    assert len(graph) == len(node_images(multigraph))
+    assert sorted(key for _, _, key in graph.edges(keys=True)) == list(range(len(edges["source"])))
+    assert [[fields["column"], fields["row"]] for _, fields in sorted(graph.nodes(data=True))] == (
+        exported(multigraph, tmp_path).pos.tolist()
+    )
     assert {fields["class"] for _, fields in graph.nodes(data=True)} == {"normal", "mass_benign", "mass_malignant"}
     assert ">000003<" not in path.read_text()
     assert mgscale("export", multigraph.root, "--format", "graphml", "--out", path).status == 2
+
+
+def test_graphml_on_a_full_disk_is_an_os_error(multigraph):
+    with pytest.raises(OSError, match="No space left"):
+        write_graphml(multigraph, multigraph.latest_graph(), Path("/dev/full"))

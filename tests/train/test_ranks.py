@@ -98,7 +98,9 @@ def alone(private_ray, tmp_path_factory):
     return observe(tasks_on(store.root), torch.device("cpu"), None, None)
 
 
-@pytest.fixture(scope="module", params=[(2, 2), pytest.param((3, 7), marks=pytest.mark.slow)], ids=["2 ranks", "3 ranks"])
+@pytest.fixture(
+    scope="module", params=[(2, 2), pytest.param((3, 7), marks=pytest.mark.slow)], ids=["2 ranks", "3 ranks"]
+)
 def together(request, private_ray, tmp_path_factory):
     (world, shards), folder = request.param, tmp_path_factory.mktemp("together")
     store = write_store(folder / "store", patients=14, shards=shards, tiles=40, width=32)
