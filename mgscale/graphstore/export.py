@@ -2,7 +2,6 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -55,14 +54,13 @@ def write_graphml(store: Store, graph: Graph, path: Path) -> None:
         return [dict(zip(columns, row, strict=True), id=str(number)) for number, row in enumerate(values)]
 
     ends = edges.pop("source").tolist(), edges.pop("target").tolist()
-    multigraph: rx.PyDiGraph = rx.PyDiGraph()
+    multigraph = rx.PyDiGraph()
     multigraph.add_nodes_from(rows(nodes))
     multigraph.add_edges_from(zip(*ends, rows(edges), strict=True))
     # Left to itself, rustworkx gives keys of nodes and of edges the same ids, which NetworkX misreads.
     types = {"i": rx.GraphMLType.Long, "f": rx.GraphMLType.Double, "U": rx.GraphMLType.String}
-    key: Any = rx.GraphMLKey
     keys = [
-        key(name, domain, name, types[values.dtype.kind], None)
+        rx.GraphMLKey(name, domain, name, types[values.dtype.kind], None)
         for domain, columns in [(rx.GraphMLDomain.Node, nodes), (rx.GraphMLDomain.Edge, edges)]
         for name, values in columns.items()
     ]
