@@ -12,6 +12,8 @@ from mgscale.graphstore.store import open_store
 from mgscale.models.saved import load_model
 from mgscale.predict.stored import score_stored
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"ingest": {"mode": "breast"}, "pretrain": {"epochs": 1}, "train": {"epochs": 2, "steps_per_epoch": 10}}
 
 
@@ -47,7 +49,6 @@ def test_new_images_get_the_scores_that_they_had_as_test_patients(model, store, 
         np.testing.assert_allclose(new.probabilities, old.probabilities, atol=5e-4)
 
 
-@pytest.mark.slow
 def test_a_tile_split_is_labelled_transductive_and_scores_only_hidden_tiles(store, tmp_path):
     (tmp_path / "short.toml").write_text("[train]\nepochs = 2\n")
     options = ["--split", "tile", "--label-fraction", 0.4, "--config", tmp_path / "short.toml"]
