@@ -11,7 +11,7 @@ from mgscale.graphstore.edges import KINDS
 from mgscale.graphstore.store import Graph, Store
 
 SPLITS = ("train", "val", "test")
-# The graph and its writer take about a kilobyte of memory for each edge.
+# The graph and its writer take about 1.5 kB of memory for each edge.
 MOST_GRAPHML_EDGES = 5_000_000
 Columns = dict[str, np.ndarray]
 

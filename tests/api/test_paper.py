@@ -39,11 +39,12 @@ def test_a_model_with_similar_edges_asks_for_its_store_when_apart_from_its_run(
     assert "does not hold the edges" in outcome.err
 
 
-def test_new_images_get_the_scores_that_they_had_as_test_patients(model, store, tmp_path):
+@pytest.mark.parametrize("named", [True, False], ids=["store named", "store of the run"])
+def test_new_images_get_the_scores_that_they_had_as_test_patients(model, store, tmp_path, named):
     opened = open_store(store)
     patient = next(p for p, name in opened.latest_graph().split.items() if name == "test")
     held_out = list(score_stored(load_model(model), opened, {patient}))
-    fresh = api.predict(model, [result.image.path for result in held_out], tmp_path)
+    fresh = api.predict(model, [result.image.path for result in held_out], tmp_path, store=store if named else None)
     for new, old in zip(fresh, held_out, strict=True):
         assert old.probabilities.std(axis=0).max() > 0.005
         np.testing.assert_allclose(new.probabilities, old.probabilities, atol=5e-4)

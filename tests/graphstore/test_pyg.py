@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from commands import mgscale
-from graphs import all_features, edge_list
+from graphs import all_features, edge_list, node_images
 from torch_geometric.nn import GCN
 
 from mgscale.graphstore.edges import KINDS
@@ -51,6 +51,7 @@ def test_graphml_holds_every_edge_and_no_patient_id(multigraph, tmp_path):
     assert written == dict(
         zip(zip(edges["source"], edges["target"], edges["kind"], strict=True), edges["weight"], strict=True)
     )
+    assert len(graph) == len(node_images(multigraph))
     assert sorted(key for _, _, key in graph.edges(keys=True)) == list(range(len(edges["source"])))
     assert [[fields["column"], fields["row"]] for _, fields in sorted(graph.nodes(data=True))] == (
         exported(multigraph, tmp_path).pos.tolist()
